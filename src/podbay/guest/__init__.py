@@ -1,0 +1,1 @@
+"""The agent: process 1 of every guest. It imports only the standard library, `podbay.wire` and `podbay.linux`."""

@@ -1,0 +1,108 @@
+"""From a bare kernel to a usable system: modules, the root file system, limits and the network."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import resource
+import struct
+from contextlib import suppress
+
+from podbay import linux
+from podbay.guest import cgroups, identity
+from podbay.guest.link import Stream
+from podbay.linux import MS_NODEV, MS_NOSUID, libc, mount, write_file
+from podbay.wire import Json
+
+_SYS_FINIT_MODULE = 313
+_PR_SET_NAME = 15
+_EXT4_IOC_RESIZE_FS = 0x40086610
+
+_SPECIAL = [
+    ("proc", "/proc", MS_NOSUID | MS_NODEV, ""),
+    ("sysfs", "/sys", MS_NOSUID | MS_NODEV, ""),
+    ("cgroup2", "/sys/fs/cgroup", MS_NOSUID | MS_NODEV, ""),
+    ("devtmpfs", "/dev", MS_NOSUID, "mode=755"),
+    ("devpts", "/dev/pts", MS_NOSUID, "gid=5,mode=620,ptmxmode=666"),
+    ("tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "size=50%"),
+    ("mqueue", "/dev/mqueue", MS_NOSUID | MS_NODEV, ""),
+    ("tmpfs", "/run", MS_NOSUID | MS_NODEV, "mode=755,size=10%"),
+]
+
+_SETTINGS = {
+    "kernel/pid_max": "4194304",
+    "kernel/threads-max": "1048576",
+    "kernel/hung_task_timeout_secs": "0",
+    "fs/inotify/max_user_instances": "1024",
+    "fs/inotify/max_user_watches": "262144",
+    "net/ipv4/ping_group_range": "0 65535",
+    "net/ipv4/ip_unprivileged_port_start": "0",
+    "net/ipv6/conf/eth0/disable_ipv6": "1",
+}
+
+# Descriptors for what the new root hides: the writable disk and the agent's own tools.
+hidden: dict[str, int] = {}
+
+
+def boot() -> None:
+    libc.prctl(_PR_SET_NAME, b"podbay-agent")
+    os.umask(0o022)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (65536, 1048576))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.RLIM_INFINITY))
+    _mount("devtmpfs", "/dev", "devtmpfs")
+    _load_modules()
+    _enter_root()
+    for name, value in _SETTINGS.items():
+        write_file(f"/proc/sys/{name}", value)
+    linux.raise_interface("lo")
+    linux.raise_interface("eth0", linux.GUEST_ADDRESS, router=linux.GATEWAY_ADDRESS)
+    with suppress(FileNotFoundError):
+        os.unlink("/etc/resolv.conf")
+    write_file("/etc/resolv.conf", f"nameserver {linux.GATEWAY_ADDRESS}\n")
+    cgroups.prepare()
+    identity.prepare()
+
+
+def grow_disk(stream: Stream, request: Json) -> Json:
+    """Extend the file system over a disk that the host has made larger."""
+    with open("/dev/vdb", "rb", buffering=0) as disk:
+        # The kernel learns the new size from an interrupt, a moment after the host has sent it.
+        while disk.seek(0, os.SEEK_END) < request["size"]:
+            stream.wait(0.005)
+    fcntl.ioctl(hidden["disk"], _EXT4_IOC_RESIZE_FS, struct.pack("Q", request["size"] // 4096))
+    return {}
+
+
+def _mount(source: str, target: str, kind: str, flags: int = 0, options: str = "") -> None:
+    os.makedirs(target, exist_ok=True)
+    mount(source, target, kind, flags, options)
+
+
+def _load_modules() -> None:
+    for name in sorted(os.listdir("/modules")):
+        with open(f"/modules/{name}", "rb") as module:
+            linux.check(libc.syscall(_SYS_FINIT_MODULE, module.fileno(), b"", 0), name)
+        os.unlink(f"/modules/{name}")
+
+
+def _enter_root() -> None:
+    """Lay the sandbox's own disk over the template's image, and make that the root of the mount namespace."""
+    _mount("/dev/vda", "/image", "erofs", linux.MS_RDONLY)
+    _mount("/dev/vdb", "/disk", "ext4", linux.MS_NOATIME, "noinit_itable")
+    for folder in ("/disk/files", "/disk/work"):
+        os.makedirs(folder, exist_ok=True)
+    layers = "lowerdir=/image,upperdir=/disk/files,workdir=/disk/work,redirect_dir=on,xino=on"
+    _mount("overlay", "/merged", "overlay", linux.MS_NOATIME, layers)
+    hidden["disk"] = os.open("/disk", os.O_RDONLY)
+    hidden["busybox"] = os.open("/usr/bin/busybox", os.O_RDONLY)
+    os.chdir("/merged")
+    mount(".", "/", flags=linux.MS_MOVE)
+    os.chroot(".")
+    for kind, target, flags, options in _SPECIAL:
+        _mount(kind, target, kind, flags, options)
+    os.makedirs("/etc", exist_ok=True)
+    os.mkdir("/run/lock")
+    os.chmod("/run/lock", 0o1777)
+    os.symlink("/proc/self/fd", "/dev/fd")
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")

@@ -1,0 +1,56 @@
+"""Makes one restore of a saved machine different from every other."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+import struct
+from contextlib import suppress
+
+from podbay import linux
+from podbay.guest.link import Stream
+from podbay.wire import Json
+
+_RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207
+_BOOT_ID = "/run/.boot_id"
+_BLANK_NAME = b"podbay-000000000000"
+
+_random: list[int] = []
+
+
+def prepare() -> None:
+    """Do at boot all that can be shared, so that a restore only overwrites a few bytes."""
+    _random.append(os.open("/dev/urandom", os.O_WRONLY))
+    linux.write_file(_BOOT_ID, "")
+    linux.mount(_BOOT_ID, "/proc/sys/kernel/random/boot_id", flags=linux.MS_BIND)
+    socket.sethostname(_BLANK_NAME)
+    hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{}\n"
+    for path, text in (("/etc/hosts", hosts), ("/etc/hostname", "{}\n"), ("/etc/machine-id", "0" * 32 + "\n")):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        linux.write_file(path, text.format(_BLANK_NAME.decode()))
+
+
+def identify(stream: Stream, request: Json) -> Json:
+    # Writing to /dev/urandom only stirs the input pool. The generator that programs read from changes at a reseed.
+    seed = bytes.fromhex(request["seed"])
+    fcntl.ioctl(_random[0], _RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
+    fcntl.ioctl(_random[0], _RNDRESEEDCRNG)
+    old, new = os.uname().nodename.encode(), request["hostname"].encode()
+    socket.sethostname(new)
+    _overwrite("/etc/hosts", old, new)
+    _overwrite("/etc/hostname", old, new)
+    _overwrite("/etc/machine-id", None, request["machine_id"].encode() + b"\n")
+    _overwrite(_BOOT_ID, None, request["boot_id"].encode() + b"\n")
+    return {}
+
+
+def _overwrite(path: str, old: bytes | None, new: bytes) -> None:
+    """Change a file in place, which needs no free space. One that its owner removed stays removed."""
+    with suppress(FileNotFoundError), open(path, "r+b", buffering=0) as file:
+        before = file.readall()
+        after = new if old is None else before.replace(old, new)
+        os.pwrite(file.fileno(), after, 0)
+        if len(after) < len(before):
+            file.truncate(len(after))

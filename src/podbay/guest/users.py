@@ -1,0 +1,100 @@
+"""The guest's accounts, and acting as one of them on the calling thread alone."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from podbay.linux import check, libc
+
+# The C library's wrappers change every thread of the process. The bare system calls change one.
+_SETGROUPS, _SETRESUID, _SETRESGID, _SETFSUID, _SETFSGID = 116, 117, 119, 122, 123
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+    def resolve(self, path: str) -> str:
+        """Relative paths and `~` start at the user's home."""
+        if path == "~" or path.startswith("~/"):
+            path = path[2:]
+        return os.path.join(self.home, path).rstrip("/") or "/"
+
+
+ROOT = User("root", 0, 0, (), "/root")
+
+
+def find(spec: str | None) -> User:
+    """Look up `name`, `uid` or either with `:group`. The files are read directly: the image's NSS is not ours."""
+    if spec is None or spec == "root":
+        return ROOT
+    return _find(spec, _version("/etc/passwd"), _version("/etc/group"))
+
+
+@lru_cache(64)
+def _find(spec: str, *_versions: object) -> User:
+    name, _, group = spec.partition(":")
+    groups = _table("/etc/group", 4)
+    row = next((row for row in _table("/etc/passwd", 7) if name in (row[0], row[2])), None)
+    if row is not None:
+        member_of = tuple(int(each[2]) for each in groups if row[0] in each[3].split(","))
+        user = User(row[0], int(row[2]), int(row[3]), (int(row[3]), *member_of), row[5] or "/")
+    else:
+        number = _number(name, "user")
+        user = User(name, number, number, (), "/")
+    if group:
+        known = next((int(each[2]) for each in groups if each[0] == group), None)
+        user = user._replace(gid=_number(group, "group") if known is None else known)
+    return user
+
+
+def _number(name: str, kind: str) -> int:
+    if not (name.isascii() and name.isdigit() and int(name) < 2**31):
+        raise OSError(errno.EINVAL, f"the sandbox has no {kind} named {name!r}")
+    return int(name)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _table(path: str, width: int) -> list[list[str]]:
+    if not os.path.exists(path):
+        return []
+    with open(path, errors="replace") as file:
+        return [row for line in file if len(row := line.strip().split(":")) == width and row[2].isdigit()]
+
+
+@contextmanager
+def acting_as(user: User, *, for_files: bool = True) -> Iterator[None]:
+    """Take on the user's real ids and groups, and with `for_files` the ids that files are checked against."""
+    if user is ROOT:
+        yield
+        return
+    try:
+        _become(user, for_files)
+        yield
+    finally:
+        _become(ROOT, True)
+
+
+def _become(user: User, for_files: bool) -> None:
+    check(libc.syscall(_SETGROUPS, len(user.groups), (ctypes.c_uint * len(user.groups))(*user.groups)), user.name)
+    check(libc.syscall(_SETRESGID, user.gid, 0, 0), user.name)
+    check(libc.syscall(_SETRESUID, user.uid, 0, 0), user.name)
+    if for_files:
+        libc.syscall(_SETFSGID, user.gid)
+        libc.syscall(_SETFSUID, user.uid)

@@ -1,0 +1,1 @@
+"""MicroVMs: the kit, the jail, the drivers and the channel to the agent."""

@@ -1,0 +1,191 @@
+"""One jailed VMM as the host sees it: its processes, its console, and its sockets."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import os
+import re
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+_CONSOLE_TAIL = 16 * 1024
+_EXPLAINING = re.compile(rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*:|bwrap:|setpriv:|\w+Error)[^\n]*")
+
+
+def printable(data: bytes) -> str:
+    """Text from a guest or a VMM, made safe to show in a terminal or a log."""
+    return " ".join(re.sub(rb"[^ -~]", b" ", data).decode().split())[:500]
+
+
+class Console:
+    """The last of a VMM's output. It comes through a named pipe, so a flood fills no disk and a new server can listen."""
+
+    def __init__(self, folder: Path) -> None:
+        with suppress(FileExistsError):
+            os.mkfifo(folder / "console", 0o600)
+        self._pipe = self.open_for_writing(folder)
+        self._loop = asyncio.get_running_loop()
+        self.tail = b""
+        self._listen()
+
+    @staticmethod
+    def open_for_writing(folder: Path) -> io.FileIO:
+        # Open for reading too, so that the VMM gets no SIGPIPE while there is no server.
+        return io.FileIO(os.open(folder / "console", os.O_RDWR | os.O_NONBLOCK), "r+")
+
+    def _listen(self) -> None:
+        if not self._pipe.closed:
+            self._loop.add_reader(self._pipe.fileno(), self._readable)
+
+    def _readable(self) -> None:
+        self._read()
+        self._loop.remove_reader(self._pipe.fileno())
+        self._loop.call_later(0.05, self._listen)
+
+    def _read(self) -> None:
+        self.tail = (self.tail + (self._pipe.read(65536) or b""))[-_CONSOLE_TAIL:]
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._pipe.fileno())
+        self._read()
+        self._pipe.close()
+
+
+class Cell:
+    def __init__(self, folder: Path, warden: int) -> None:
+        """`warden` is the bubblewrap process outside the jail, which exits when the VMM does and with its status."""
+        self.folder = folder
+        self.pid: int | None = None
+        self.console = Console(folder)
+        self._warden = warden
+        self._handles = [os.pidfd_open(warden)]
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        """Done when the VMM has gone, with the reason."""
+        self._loop.add_reader(self._handles[0], self._reap)
+        self._record(warden)
+
+    @classmethod
+    def find(cls, folder: Path) -> Cell | None:
+        """The cell that an earlier server left running in `folder`, if it still is."""
+        try:
+            lines = (folder / "pids").read_text().splitlines()
+        except FileNotFoundError:
+            return None
+        alive = [pid for line in dict.fromkeys(lines) if line == _identity(pid := int(line.split()[0]))]
+        if not alive:
+            return None
+        cell = cls(folder, alive[0])
+        cell.found(alive[-1])
+        return cell
+
+    def found(self, pid: int) -> None:
+        if not self.ended.done():
+            with suppress(ProcessLookupError):
+                self._handles.append(os.pidfd_open(pid))
+                self.pid = pid
+                self._record(pid)
+
+    def _record(self, pid: int) -> None:
+        if identity := _identity(pid):
+            with (self.folder / "pids").open("a") as file:
+                file.write(f"{identity}\n")
+
+    def yield_to_others(self, idle: bool) -> None:
+        """Run only on spare CPU time, or stop doing so. Only root may undo SCHED_IDLE, so others get SCHED_BATCH."""
+        policy = os.SCHED_OTHER if not idle else os.SCHED_IDLE if _may_idle() else os.SCHED_BATCH
+        with suppress(FileNotFoundError):
+            for thread in os.listdir(f"/proc/{self.pid}/task") if not self.ended.done() else ():
+                with suppress(ProcessLookupError, PermissionError):
+                    os.sched_setscheduler(int(thread), policy, os.sched_param(0))
+
+    def kill(self) -> None:
+        if not self.ended.done():
+            with suppress(ProcessLookupError):
+                if self.pid is None:  # it is still starting, and has not left the warden's process group
+                    os.killpg(self._warden, signal.SIGKILL)
+                else:
+                    signal.pidfd_send_signal(self._handles[-1], signal.SIGKILL)
+
+    async def destroy(self) -> None:
+        self.kill()
+        await asyncio.shield(self.ended)
+
+    def release(self) -> None:
+        """Let go of the cell, which carries on if it is running."""
+        if self._handles:
+            self._loop.remove_reader(self._handles[0])
+            self.console.close()
+        while self._handles:
+            os.close(self._handles.pop())
+
+    def _reap(self) -> None:
+        code = None
+        with suppress(ChildProcessError):  # an earlier server was its parent
+            code = os.waitstatus_to_exitcode(os.waitpid(self._warden, 0)[1])
+        self.kill()
+        self.release()
+        self.ended.set_result(self._explain(code))
+
+    def _explain(self, code: int | None) -> str:
+        if code is not None and (code < 0 or code > 128):
+            return f"its VM was killed on the host by signal {abs(code) % 128}"
+        if said := _EXPLAINING.search(self.console.tail):
+            return f"its VM stopped: {printable(said[0])}"
+        return {0: "its guest shut down or rebooted", None: "its VM stopped"}.get(code, f"its VM exited with {code}")
+
+
+@cache
+def _may_idle() -> bool:
+    capabilities = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+    return bool(int(capabilities, 16) >> 23 & 1)  # CAP_SYS_NICE
+
+
+def _identity(pid: int) -> str | None:
+    """A name for a live process that no other will have, though its pid is used again."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == b"Z" else f"{pid} {fields[18].decode()} {_boot_id()}"
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@contextmanager
+def _short_path(path: Path, flags: int) -> Iterator[str]:
+    """A socket's path is limited to 107 bytes, and the state folder may lie deeper."""
+    descriptor = os.open(path, os.O_PATH | flags)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
+def listen(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    path.unlink(missing_ok=True)
+    with _short_path(path.parent, os.O_DIRECTORY) as folder:
+        listener.bind(f"{folder}/{path.name}")
+    listener.listen()
+    return listener
+
+
+def dial(path: Path) -> socket.socket:
+    """Connect to a VMM's socket, but not through a link: the VMM may be able to write to the folder."""
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        with _short_path(path, os.O_NOFOLLOW) as short:
+            connection.connect(short)
+    except OSError:
+        connection.close()
+        raise
+    return connection

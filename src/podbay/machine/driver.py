@@ -1,0 +1,86 @@
+"""What a VMM has to offer. Everything else about a VM is the same whichever one runs it."""
+
+from __future__ import annotations
+
+import socket
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from podbay.machine.cell import Cell
+from podbay.machine.jail import Jail
+
+MIB = 1024 * 1024
+
+# The guest is root in its own kernel, so hardening that kernel against it would only cost time.
+KERNEL_OPTIONS = (
+    "console=ttyS0 quiet panic=-1 reboot=t mitigations=off nokaslr init_on_alloc=0 audit=0 lsm=landlock,yama,bpf "
+    "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise i8042.noaux i8042.nokbd "
+    "cryptomgr.notests net.ifnames=0"
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    vcpu: int = 1
+    memory_mib: int = 1024
+    disk_mib: int = 10240
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A VM's hardware. Its writable disk is the file `disk` in its folder."""
+
+    shape: Shape
+    image: Path
+    """The template's read-only root file system."""
+    initramfs: Path
+
+
+class Machine(ABC):
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+
+    @abstractmethod
+    async def dial(self) -> socket.socket:
+        """A new connection to the agent."""
+
+    @abstractmethod
+    async def freeze(self) -> None: ...
+
+    @abstractmethod
+    async def thaw(self) -> None: ...
+
+    @abstractmethod
+    async def save(self) -> None:
+        """Leave the files `memory` and `state` in the folder of a machine that was booted and is now frozen."""
+
+    @abstractmethod
+    async def grow_disk(self, size: int) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the connections to the VMM."""
+
+
+class Driver(ABC):
+    name: str
+    """The runtime's name, as users see it."""
+
+    def __init__(self, jail: Jail) -> None:
+        self.jail = jail
+
+    @abstractmethod
+    def signature(self, shape: Shape) -> object:
+        """All that has to be equal, beside the kit, for a saved machine to load."""
+
+    @abstractmethod
+    async def boot(self, folder: Path, blueprint: Blueprint) -> Machine: ...
+
+    @abstractmethod
+    async def restore(self, folder: Path, blueprint: Blueprint, saved: Path) -> Machine:
+        """Run a copy of the machine that was saved in the folder `saved`, mapping its memory privately."""
+
+    @abstractmethod
+    async def adopt(self, cell: Cell) -> Machine:
+        """Take over a machine that an earlier server started."""

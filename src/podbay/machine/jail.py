@@ -1,0 +1,147 @@
+"""The jail around a VMM: its own pid, mount, IPC and network namespaces, no capabilities, and a bare read-only root.
+
+Under root each VMM also gets a uid of its own. Under an ordinary user it gets a user namespace. QEMU's makers do not
+count a bug in the emulator as a security bug, so the jail has to hold by itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import marshal
+import os
+import re
+import resource
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from podbay.errors import OperationFailed
+from podbay.machine import launcher
+from podbay.machine.cell import Cell, Console, printable
+from podbay.machine.kit import Kit
+
+_LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NOFILE: 512, resource.RLIMIT_MSGQUEUE: 0}
+
+
+@dataclass
+class Plan:
+    """What to run in a jail, and all that it may see. Each mapping is from a path inside to a path outside."""
+
+    argv: list[str]
+    kit_paths: Sequence[str]
+    readable: dict[str, Path] = field(default_factory=dict)
+    writable: dict[str, Path] = field(default_factory=dict)
+    devices: Sequence[str] = ()
+    descriptors: Sequence[int] = ()
+    """These are numbered from `launcher.FIRST_DESCRIPTOR` inside."""
+    tap: bool = False
+    """Whether the tap is passed open, as `launcher.TAP_DESCRIPTOR`."""
+    huge_pages: bool = False
+
+
+class Jail:
+    def __init__(self, kit: Kit) -> None:
+        self.kit = kit
+        self._privileged = launcher.is_privileged()
+        self._bwrap = shutil.which("bwrap") or "/usr/bin/bwrap"
+        self._spare: _Launcher | None = None
+
+    async def start(self, folder: Path, plan: Plan) -> Cell:
+        """Run a plan. The cell outlives the server, which finds it again through `folder`."""
+        ready, self._spare = self._spare, None
+        if ready is None or not ready.alive():
+            ready = _Launcher(self.kit)
+        cell = Cell(folder, ready.pid)
+        try:
+            message = {
+                "argv": self._command(plan, ready.pid),
+                "writable": [str(path) for path in plan.writable.values()],
+                "limits": _LIMITS,
+                "tap": plan.tap,
+                "huge_pages": plan.huge_pages,
+            }
+            with Console.open_for_writing(folder) as console:
+                cell.found(await ready.launch(marshal.dumps(message), [console.fileno(), *plan.descriptors]))
+        except BaseException:
+            await cell.destroy()
+            raise
+        finally:
+            ready.close()
+        self._spare = self._spare or _Launcher(self.kit)
+        return cell
+
+    def close(self) -> None:
+        if spare := self._spare:
+            self._spare = None
+            spare.close()
+            os.waitpid(spare.pid, 0)
+
+    def _command(self, plan: Plan, pid: int) -> list[str]:
+        argv = [self._bwrap, "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1"]
+        argv += ["--new-session", "--hostname", "jail", "--info-fd", str(launcher.INFO_DESCRIPTOR)]
+        argv += self.kit.mounts("/usr/bin/setpriv", *plan.kit_paths)
+        devices = {path: path for path in ("/dev/null", "/dev/urandom", *plan.devices)}
+        for option, paths in (("--ro-bind", plan.readable), ("--bind", plan.writable), ("--dev-bind", devices)):
+            for inside, outside in paths.items():
+                argv += [option, str(outside), inside]
+        # Folders that bubblewrap makes for itself are closed to all but their owner.
+        folders = {
+            str(folder) for path in argv if path.startswith(("/usr/", "/vm/", "/dev/")) for folder in Path(path).parents
+        }
+        argv[1:1] = [word for folder in sorted(folders - {"/"}) for word in ("--dir", folder)]
+        argv += ["--remount-ro", "/", "--cap-drop", "ALL"]
+        if not self._privileged:
+            return [*argv, "--unshare-user", "--uid", "65534", "--gid", "65534", *plan.argv]
+        # Bubblewrap stays root until the mounts are made, since the VMM's own uid cannot enter the state folder.
+        argv += [word for name in ("SETUID", "SETGID", "SETPCAP") for word in ("--cap-add", f"CAP_{name}")]
+        uid = launcher.uid_for(pid)
+        groups = {str(group) for path in plan.devices if (group := os.stat(path).st_gid)}
+        argv += ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={uid}", "--inh-caps=-all", "--bounding-set=-all"]
+        return [*argv, f"--groups={','.join(groups)}" if groups else "--clear-groups", "--no-new-privs", *plan.argv]
+
+
+class _Launcher:
+    def __init__(self, kit: Kit) -> None:
+        self._control, control = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._replies, replies = socket.socketpair()
+        source = str(Path(__file__).parents[2])
+        program = f"import sys; sys.path.append({source!a}); import {launcher.__name__} as m; m.main(sys.argv[1:])"
+        with control, replies:
+            self.pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-IS", "-c", program, *kit.unjailed("/usr/sbin/nft")],
+                os.environ,
+                file_actions=[(os.POSIX_SPAWN_DUP2, (control, replies, replies)[n].fileno(), n) for n in range(3)],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=(signal.SIGPIPE,),
+            )
+        self._replies.setblocking(False)
+
+    def alive(self) -> bool:
+        if os.waitpid(self.pid, os.WNOHANG)[0]:
+            self.close()
+            return False
+        return True
+
+    async def launch(self, message: bytes, descriptors: list[int]) -> int:
+        """Send the plan, and return the VMM's pid."""
+        try:
+            socket.send_fds(self._control, [message], descriptors)
+        except BrokenPipeError:
+            pass  # it has failed already, and its reply says why
+        reply = b""
+        while data := await asyncio.get_running_loop().sock_recv(self._replies, 4096):
+            reply += data
+        if found := re.search(rb'"child-pid": (\d+)', reply):
+            return int(found[1])
+        reason = printable(reply) or "bubblewrap could not make the jail"
+        raise OperationFailed(f"{reason}. `podbay doctor` says how to mend this")
+
+    def close(self) -> None:
+        self._control.close()
+        self._replies.close()

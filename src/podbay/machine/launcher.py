@@ -1,0 +1,110 @@
+"""The program that becomes a jail. It builds a network namespace, waits for its plan, and executes bubblewrap.
+
+It is a process of its own because a threaded server cannot enter a user namespace, and it is started ahead of need
+because none of the first part depends on the VM. It talks to `podbay.machine.jail` over its standard input.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import marshal
+import os
+import resource
+import socket
+import struct
+from contextlib import suppress
+from typing import Any
+
+from podbay import linux
+
+TAP = "tap0"
+TCP_PORT = 15001
+INFO_DESCRIPTOR, TAP_DESCRIPTOR, FIRST_DESCRIPTOR = 3, 4, 5
+
+_TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
+_TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # a tap, with no packet information and with virtio's header
+_PR_SET_THP_DISABLE = 41
+# Far above real accounts and the ranges given to containers. A pid is unique among live jails, whoever started them.
+_FIRST_UID = 1_900_000_000
+
+# The tap is the only interface, so there is nowhere to forward to. These rules only steer the guest to the gateway.
+_RULES = f"""
+table inet podbay {{
+    chain steer {{
+        type nat hook prerouting priority dstnat
+        meta nfproto ipv4 meta l4proto tcp redirect to :{TCP_PORT}
+        meta nfproto ipv4 udp dport 53 redirect to :53
+    }}
+    chain admit {{
+        type filter hook input priority filter; policy drop
+        meta nfproto ipv4 tcp dport {TCP_PORT} accept
+        meta nfproto ipv4 udp dport 53 accept
+    }}
+}}
+"""
+
+
+def is_privileged() -> bool:
+    """Whether this is the machine's own root. The root of a container has too few ids to give each VMM one."""
+    with open("/proc/self/uid_map") as file:
+        return os.geteuid() == 0 and file.read().split() == ["0", "0", "4294967295"]
+
+
+def uid_for(pid: int) -> int:
+    return _FIRST_UID + pid
+
+
+def main(nft: list[str]) -> None:
+    control = socket.socket(fileno=0)
+    try:
+        tap = _enter_network(nft)
+        message, descriptors, _, _ = socket.recv_fds(control, 2**17, 16)
+        if message:
+            _execute(marshal.loads(message), tap, descriptors)
+    except OSError as error:
+        with suppress(OSError):
+            os.write(2, f"the jail could not be made: {error}\n".encode())
+        os._exit(1)
+
+
+def _enter_network(nft: list[str]) -> int:
+    if is_privileged():
+        owner = uid_for(os.getpid())
+        linux.check(linux.libc.unshare(linux.CLONE_NEWNET), "a network namespace")
+    else:
+        owner, uid, gid = 0, os.geteuid(), os.getegid()
+        linux.check(linux.libc.unshare(linux.CLONE_NEWUSER | linux.CLONE_NEWNET), "a user namespace")
+        for name, text in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")):
+            linux.write_file(f"/proc/self/{name}", text)
+    with suppress(OSError):  # only for quiet: the rules drop IPv6 in any case
+        linux.write_file("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")
+    tap = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(tap, _TUNSETIFF, linux.interface_request(TAP, struct.pack("H", _TAP_FLAGS)))
+    fcntl.ioctl(tap, _TUNSETOWNER, owner)
+    fcntl.ioctl(tap, _TUNSETPERSIST, 1)
+    linux.raise_interface(TAP, linux.GATEWAY_ADDRESS, linux.GATEWAY_MAC)
+    if os.waitpid(os.posix_spawn(nft[0], [*nft, _RULES], {}), 0)[1]:
+        raise OSError("nftables refused its rules; the kernel needs nf_tables, nft_chain_nat and nft_redir")
+    return tap
+
+
+def _execute(plan: dict[str, Any], tap: int, descriptors: list[int]) -> None:
+    console, *passed = descriptors
+    if is_privileged():
+        for path in plan["writable"]:
+            os.chown(path, uid_for(os.getpid()), -1)
+    for limit, value in plan["limits"].items():
+        value = min(value, hard) if (hard := resource.getrlimit(limit)[1]) != resource.RLIM_INFINITY else value
+        resource.setrlimit(limit, (value, value))
+    # Huge pages would make an emulator's sparsely used buffers cost about 30 MiB more.
+    linux.libc.prctl(_PR_SET_THP_DISABLE, int(not plan["huge_pages"]), 0, 0, 0)
+    null = os.open("/dev/null", os.O_RDONLY)
+    wanted = {0: null, 1: console, 2: console, INFO_DESCRIPTOR: 1, **dict(enumerate(passed, FIRST_DESCRIPTOR))}
+    if plan["tap"]:
+        wanted[TAP_DESCRIPTOR] = tap
+    copies = {target: fcntl.fcntl(source, fcntl.F_DUPFD, 64) for target, source in wanted.items()}
+    os.closerange(3, 64)
+    for target, copy in copies.items():
+        os.dup2(copy, target)
+    os.closerange(64, 2**20)
+    os.execve(plan["argv"][0], plan["argv"], {})

@@ -1,0 +1,136 @@
+"""The driver for QEMU's microvm machine, with KVM or emulated."""
+
+from __future__ import annotations
+
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+from podbay import linux
+from podbay.machine import cpu
+from podbay.machine.cell import Cell, dial, listen
+from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Driver, Machine, Shape
+from podbay.machine.jail import Jail, Plan
+from podbay.machine.launcher import FIRST_DESCRIPTOR, TAP_DESCRIPTOR
+from podbay.machine.qmp import Qmp
+
+_PROGRAM = "/usr/bin/qemu-system-x86_64"
+_BIOS = "/usr/share/seabios/bios-microvm.bin"
+_KIT_PATHS = (_PROGRAM, _BIOS, "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin")
+_MONITOR, _AGENT, _STATE = range(FIRST_DESCRIPTOR, FIRST_DESCRIPTOR + 3)
+
+
+class QemuMachine(Machine):
+    def __init__(self, cell: Cell, monitor: Qmp) -> None:
+        super().__init__(cell)
+        self._monitor = monitor
+
+    async def dial(self) -> socket.socket:
+        return dial(self.cell.folder / "agent.sock")
+
+    async def freeze(self) -> None:
+        await self._monitor.execute("stop")
+
+    async def thaw(self) -> None:
+        await self._monitor.execute("cont")
+
+    async def save(self) -> None:
+        # Despite its name this needs no Xen. It writes the devices alone, where `migrate` would write the memory too.
+        await self._monitor.execute("xen-save-devices-state", {"filename": "/vm/state", "live": False})
+
+    async def grow_disk(self, size: int) -> None:
+        await self._monitor.execute("block_resize", {"device": "disk", "size": size})
+
+    def close(self) -> None:
+        self._monitor.close()
+
+
+class Qemu(Driver):
+    def __init__(self, jail: Jail, *, kvm: bool) -> None:
+        super().__init__(jail)
+        self.name = "qemu" if kvm else "qemu-emulated"
+        self._kvm = kvm
+
+    def signature(self, shape: Shape) -> object:
+        # An emulated guest reads the host's counter, so it keeps time only where that runs at the same rate.
+        return self._hardware(shape), KERNEL_OPTIONS, cpu.model() if self._kvm else round(cpu.counter_khz(), -3)
+
+    async def boot(self, folder: Path, blueprint: Blueprint) -> Machine:
+        with (folder / "memory").open("wb") as memory:
+            memory.truncate(blueprint.shape.memory_mib * MIB)
+        options = KERNEL_OPTIONS
+        if not self._kvm:  # without these the kernel hangs while it calibrates its clock
+            options += f" tsc_early_khz={cpu.counter_khz()} tsc=reliable no_timer_check"
+        plan = self._plan(folder, blueprint, "share=on")
+        plan.argv += ["-kernel", "/vm/kernel", "-initrd", "/vm/initramfs", "-append", options]
+        plan.readable |= {"/vm/kernel": self.jail.kit.kernel, "/vm/initramfs": blueprint.initramfs}
+        plan.writable["/vm/memory"] = folder / "memory"
+        return await self._start(folder, plan)
+
+    async def restore(self, folder: Path, blueprint: Blueprint, saved: Path) -> Machine:
+        plan = self._plan(folder, blueprint, "share=off,readonly=on,rom=off")
+        plan.argv += ["-incoming", f"fd:{_STATE}"]
+        plan.readable["/vm/memory"] = saved / "memory"
+        with (saved / "state").open("rb") as state:
+            return await self._start(folder, plan, state.fileno())
+
+    async def adopt(self, cell: Cell) -> Machine:
+        return QemuMachine(cell, await Qmp.open(dial(cell.folder / "monitor.sock")))
+
+    async def _start(self, folder: Path, plan: Plan, *descriptors: int) -> Machine:
+        (folder / "state").touch()
+        # QEMU is handed its sockets ready to accept, so it needs no folder that it can write to.
+        with ExitStack() as stack:
+            sockets = [stack.enter_context(listen(folder / name)) for name in ("monitor.sock", "agent.sock")]
+            plan.descriptors = [*(each.fileno() for each in sockets), *descriptors]
+            cell = await self.jail.start(folder, plan)
+            try:
+                return await self.adopt(cell)
+            except BaseException:
+                await cell.destroy()
+                raise
+
+    def _plan(self, folder: Path, blueprint: Blueprint, sharing: str) -> Plan:
+        memory = f"memory-backend-file,id=ram,size={blueprint.shape.memory_mib}M,mem-path=/vm/memory,{sharing}"
+        return Plan(
+            argv=[_PROGRAM, *self._hardware(blueprint.shape), "-object", memory],
+            kit_paths=_KIT_PATHS,
+            readable={"/vm/image": blueprint.image},
+            writable={"/vm/disk": folder / "disk", "/vm/state": folder / "state"},
+            devices=["/dev/kvm"] if self._kvm else [],
+            tap=True,
+            huge_pages=self._kvm,
+        )
+
+    def _hardware(self, shape: Shape) -> list[str]:
+        drive = "if=none,format=raw,file.locking=off,werror=report,rerror=report"
+        options = [
+            ("-machine", "microvm,acpi=on,pcie=off,usb=off,rtc=on,memory-backend=ram"),
+            ("-accel", "kvm" if self._kvm else "tcg,tb-size=256"),
+            ("-cpu", "host,-vmx,-svm" if self._kvm else "max,-la57,-svm"),
+            ("-smp", str(shape.vcpu)),
+            ("-m", f"{shape.memory_mib}M"),
+            ("-bios", _BIOS),
+            ("-L", "/usr/share/qemu"),
+            ("-display", "none"),
+            ("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"),
+            # Saved device state has neither of the two parts that a restore would otherwise expect.
+            ("-global", "migration.send-configuration=off"),
+            ("-machine", "suppress-vmdesc=on"),
+            ("-global", "virtio-mmio.force-legacy=false"),
+            ("-chardev", "stdio,id=console,signal=off"),
+            ("-serial", "chardev:console"),
+            ("-chardev", f"socket,id=monitor,fd={_MONITOR},server=on,wait=off"),
+            ("-mon", "monitor,mode=control"),
+            ("-drive", f"id=image,file=/vm/image,readonly=on,{drive}"),
+            ("-device", "virtio-blk-device,drive=image"),
+            ("-drive", f"id=disk,file=/vm/disk,cache=writeback,discard=unmap,{drive}"),
+            ("-device", "virtio-blk-device,drive=disk"),
+            ("-netdev", f"tap,id=net,fd={TAP_DESCRIPTOR}"),
+            ("-device", f"virtio-net-device,netdev=net,mac={linux.GUEST_MAC}"),
+            ("-chardev", f"socket,id=agent,fd={_AGENT},server=on,wait=off"),
+            ("-device", "virtio-serial-device,max_ports=2"),
+            ("-device", "virtserialport,chardev=agent,name=agent"),
+            ("-device", "virtio-rng-device,max-bytes=4096,period=1000"),
+        ]
+        return ["-nodefaults", "-no-user-config", "-no-reboot", *(word for option in options for word in option)]

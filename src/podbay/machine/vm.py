@@ -1,0 +1,146 @@
+"""A running microVM: a machine and the channel to its agent, which fail together."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from podbay import wire
+from podbay.errors import Conflict, OperationFailed, PodbayError
+from podbay.machine.channel import Channel, outcome
+from podbay.machine.disk import copy_sparse, format_disk
+from podbay.machine.driver import MIB, Blueprint, Driver, Machine
+
+# Generous, for an emulator on a busy host. A VM that dies is noticed at once in any case.
+_PATIENCE = 300
+_RECONNECTS_A_SECOND = 20
+
+
+class Vm:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.channel = Channel(self._lost, self.kill)
+        self.failure: str | None = None
+        self.on_failure: Callable[[str], None] = lambda reason: None
+        self._thawed = asyncio.Event()
+        self._thawed.set()
+        self._reconnecting: asyncio.Task[None] | None = None
+        self._losses: list[float] = []
+        machine.cell.ended.add_done_callback(lambda ended: self.kill(ended.result()))
+
+    @classmethod
+    async def boot(cls, driver: Driver, folder: Path, blueprint: Blueprint) -> Self:
+        await format_disk(driver.jail.kit, folder, blueprint.shape.disk_mib)
+        vm = cls(await driver.boot(folder, blueprint))
+        async with vm.starting():
+            await vm.connect(clean=True)
+        return vm
+
+    @classmethod
+    async def restore(
+        cls, driver: Driver, folder: Path, blueprint: Blueprint, saved: Path, *, idle: bool = False
+    ) -> Self:
+        """Run a copy of a saved machine. With `idle`, it starts on spare CPU time alone."""
+        copy_sparse(saved / "disk", folder / "disk")
+        vm = cls(await driver.restore(folder, blueprint, saved))
+        async with vm.starting():
+            if idle:
+                vm.machine.cell.yield_to_others(True)
+            await vm.connect(clean=True)
+            if (size := blueprint.shape.disk_mib * MIB) > (folder / "disk").stat().st_size:
+                await vm.machine.grow_disk(size)
+                await vm.channel.call("grow", size=size)
+        return vm
+
+    @asynccontextmanager
+    async def starting(self) -> AsyncIterator[None]:
+        """A step after which the VM is either fit for use or gone."""
+        try:
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    yield
+            except (PodbayError, OSError) as error:
+                reason = await self._diagnose(error)
+                raise OperationFailed(f"the sandbox did not start: {reason}") from error
+        except BaseException:
+            await self.destroy()
+            raise
+
+    async def connect(self, *, clean: bool = False) -> None:
+        await self.channel.connect(await self.machine.dial(), clean=clean)
+
+    async def identify(self, hostname: str) -> None:
+        """Give the guest entropy and an identity that no other copy of it has."""
+        ids = {"seed": os.urandom(32).hex(), "machine_id": uuid.uuid4().hex, "boot_id": str(uuid.uuid4())}
+        await self.channel.call("identify", hostname=hostname, **ids)
+
+    async def exercise(self, command: str | list[str]) -> None:
+        """Run a command only for what it leaves in the caches."""
+        with await self.channel.open("run", id=os.urandom(8).hex(), command=command, env={}) as stream:
+            while (frame := await stream.receive()).kind != wire.END:
+                pass
+            outcome(frame)
+
+    async def freeze(self) -> None:
+        self._thawed.clear()
+        await self.machine.freeze()
+
+    async def thaw(self) -> None:
+        await self.machine.thaw()
+        self._thawed.set()
+        self.channel.set_clock()
+
+    def kill(self, reason: str) -> PodbayError:
+        """End the VM as failed. Returns the error that its calls get."""
+        first = self.failure is None
+        self.failure = self.failure or reason
+        error = Conflict(f"the sandbox has ended: {self.failure}", reason="sandbox_not_running")
+        if first:
+            self.on_failure(reason)
+            self._disconnect(error)
+            self.machine.cell.kill()
+        return error
+
+    async def destroy(self, reason: str = "it was deleted") -> None:
+        self.on_failure = lambda reason: None
+        self.machine.cell.yield_to_others(False)
+        self.kill(reason)
+        await self.machine.cell.destroy()
+
+    def release(self, error: PodbayError) -> None:
+        """Let go of the VM, for another server to adopt."""
+        self._disconnect(error)
+        self.machine.cell.release()
+
+    def _disconnect(self, error: PodbayError) -> None:
+        if self._reconnecting:
+            self._reconnecting.cancel()
+        self.channel.fail(error)
+        self.machine.close()
+
+    def _lost(self) -> None:
+        self._losses = [*self._losses[-_RECONNECTS_A_SECOND:], time.monotonic()]
+        if len(self._losses) > _RECONNECTS_A_SECOND and self._losses[-1] - self._losses[0] < 1:
+            self.kill("its agent keeps closing its connection")
+        else:
+            self._reconnecting = asyncio.create_task(self._reconnect())
+
+    async def _reconnect(self) -> None:
+        await self._thawed.wait()
+        try:
+            await self.connect()
+        except (PodbayError, OSError) as error:
+            self.kill(await self._diagnose(error))
+
+    async def _diagnose(self, error: Exception) -> str:
+        """A dying VMM closes its sockets a moment before it can be asked why."""
+        with suppress(TimeoutError):
+            ended = await asyncio.wait_for(asyncio.shield(self.machine.cell.ended), 2)
+            return self.failure or ended
+        return "its agent did not answer" if isinstance(error, TimeoutError) else str(error)
