@@ -14,7 +14,7 @@ from podbay.wire import Json
 
 _RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207
 _BOOT_ID = "/run/.boot_id"
-_BLANK_NAME = b"podbay-000000000000"
+_BLANK_NAME = "podbay-000000000000"
 
 _random: list[int] = []
 
@@ -29,7 +29,7 @@ def prepare() -> None:
     for path, text in (("/etc/hosts", hosts), ("/etc/hostname", "{}\n"), ("/etc/machine-id", "0" * 32 + "\n")):
         with suppress(FileNotFoundError):
             os.unlink(path)
-        linux.write_file(path, text.format(_BLANK_NAME.decode()))
+        linux.write_file(path, text.format(_BLANK_NAME))
 
 
 def identify(stream: Stream, request: Json) -> Json:
@@ -38,7 +38,7 @@ def identify(stream: Stream, request: Json) -> Json:
     fcntl.ioctl(_random[0], _RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
     fcntl.ioctl(_random[0], _RNDRESEEDCRNG)
     old, new = os.uname().nodename.encode(), request["hostname"].encode()
-    socket.sethostname(new)
+    socket.sethostname(request["hostname"])
     _overwrite("/etc/hosts", old, new)
     _overwrite("/etc/hostname", old, new)
     _overwrite("/etc/machine-id", None, request["machine_id"].encode() + b"\n")

@@ -14,7 +14,9 @@ from functools import cache
 from pathlib import Path
 
 _CONSOLE_TAIL = 16 * 1024
-_EXPLAINING = re.compile(rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*:|bwrap:|setpriv:|\w+Error)[^\n]*")
+_EXPLAINING = re.compile(
+    rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*: (?!warning)|bwrap:|setpriv:|Fatal Python|\w+Error)[^\n]*"
+)
 
 
 def printable(data: bytes) -> str:
@@ -23,7 +25,7 @@ def printable(data: bytes) -> str:
 
 
 class Console:
-    """The last of a VMM's output. It comes through a named pipe, so a flood fills no disk and a new server can listen."""
+    """The last of a VMM's output, through a named pipe: a flood fills no disk, and a new server can listen."""
 
     def __init__(self, folder: Path) -> None:
         with suppress(FileExistsError):
@@ -62,6 +64,8 @@ class Cell:
         self.folder = folder
         self.pid: int | None = None
         self.console = Console(folder)
+        self.doors: list[socket.socket] = []
+        """Inside its network namespace: a listener that gets all the guest's TCP, and a socket that gets its DNS."""
         self._warden = warden
         self._handles = [os.pidfd_open(warden)]
         self._loop = asyncio.get_running_loop()
@@ -121,6 +125,8 @@ class Cell:
         if self._handles:
             self._loop.remove_reader(self._handles[0])
             self.console.close()
+        while self.doors:
+            self.doors.pop().close()
         while self._handles:
             os.close(self._handles.pop())
 
@@ -152,11 +158,11 @@ def _identity(pid: int) -> str | None:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
-    return None if state == b"Z" else f"{pid} {fields[18].decode()} {_boot_id()}"
+    return None if state == b"Z" else f"{pid} {fields[18].decode()} {boot_id()}"
 
 
 @cache
-def _boot_id() -> str:
+def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 

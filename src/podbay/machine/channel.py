@@ -71,9 +71,12 @@ class Stream:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._channel.release(self)
+        self.close()
         if isinstance(error, Violation):
             raise self._channel.condemn(error) from None
+
+    def close(self) -> None:
+        self._channel.release(self)
 
     async def send(self, kind: int, payload: bytes = b"") -> None:
         """Send a message, when there is room. Once the agent has answered, more input is pointless and is dropped."""

@@ -6,6 +6,7 @@ import socket
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from podbay.machine.cell import Cell
 from podbay.machine.jail import Jail
@@ -15,8 +16,10 @@ MIB = 1024 * 1024
 # The guest is root in its own kernel, so hardening that kernel against it would only cost time.
 KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 reboot=t mitigations=off nokaslr init_on_alloc=0 audit=0 lsm=landlock,yama,bpf "
-    "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise i8042.noaux i8042.nokbd "
-    "cryptomgr.notests net.ifnames=0"
+    "nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=never i8042.noaux i8042.nokbd preempt=none "
+    "randomize_kstack_offset=off hardened_usercopy=off psi=0 cryptomgr.notests net.ifnames=0 "
+    # Python would ask for entropy before there is a driver to give it. Every copy shares the agent's seed in any case.
+    "PYTHONHASHSEED=1"
 )
 
 
@@ -35,6 +38,21 @@ class Blueprint:
     image: Path
     """The template's read-only root file system."""
     initramfs: Path
+
+
+class Extent(NamedTuple):
+    offset: int
+    """Where it belongs, in the guest's memory or disk."""
+    length: int
+    position: int
+    """Where its bytes are, in the file that comes with it."""
+
+
+class Changes(NamedTuple):
+    """Extents in rising order, each a whole number of pages, and a file with their bytes. The receiver closes that."""
+
+    extents: list[Extent]
+    file: BinaryIO
 
 
 class Machine(ABC):

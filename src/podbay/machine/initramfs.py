@@ -16,7 +16,7 @@ from podbay.machine.kit import Kit
 
 _PACKAGE = Path(__file__).parent.parent
 _MODULES = ("virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "vmw_vsock_virtio_transport", "erofs", "overlay")
-_INIT = """#!/usr/bin/python3 -IS
+_INIT = """#!/usr/bin/python3 -PS
 import sys
 sys.path.append("/agent")
 from podbay.guest.main import main

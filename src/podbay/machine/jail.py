@@ -16,6 +16,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,7 +55,7 @@ class Jail:
         """Run a plan. The cell outlives the server, which finds it again through `folder`."""
         ready, self._spare = self._spare, None
         if ready is None or not ready.alive():
-            ready = _Launcher(self.kit)
+            ready = self._launcher()
         cell = Cell(folder, ready.pid)
         try:
             message = {
@@ -66,13 +67,29 @@ class Jail:
             }
             with Console.open_for_writing(folder) as console:
                 cell.found(await ready.launch(marshal.dumps(message), [console.fileno(), *plan.descriptors]))
+            cell.doors = ready.doors()
         except BaseException:
             await cell.destroy()
             raise
         finally:
             ready.close()
-        self._spare = self._spare or _Launcher(self.kit)
+        self._spare = self._spare or self._launcher()
         return cell
+
+    @staticmethod
+    async def reopen(cell: Cell) -> None:
+        """Give an adopted cell its doors."""
+        helper = _Launcher("reopen", [str(cell.pid)])
+        try:
+            if complaint := await helper.reply():
+                raise OperationFailed(f"its network could not be entered: {printable(complaint[-200:])}")
+            cell.doors = helper.doors()
+        finally:
+            helper.close()
+            os.waitpid(helper.pid, 0)
+
+    def _launcher(self) -> _Launcher:
+        return _Launcher("main", self.kit.unjailed("/usr/sbin/nft"))
 
     def close(self) -> None:
         if spare := self._spare:
@@ -105,15 +122,17 @@ class Jail:
 
 
 class _Launcher:
-    def __init__(self, kit: Kit) -> None:
+    def __init__(self, function: str, arguments: list[str]) -> None:
         self._control, control = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._replies, replies = socket.socketpair()
         source = str(Path(__file__).parents[2])
-        program = f"import sys; sys.path.append({source!a}); import {launcher.__name__} as m; m.main(sys.argv[1:])"
+        program = (
+            f"import sys; sys.path.append({source!a}); import {launcher.__name__} as m; m.{function}(sys.argv[1:])"
+        )
         with control, replies:
             self.pid = os.posix_spawn(
                 sys.executable,
-                [sys.executable, "-IS", "-c", program, *kit.unjailed("/usr/sbin/nft")],
+                [sys.executable, "-IS", "-c", program, *arguments],
                 os.environ,
                 file_actions=[(os.POSIX_SPAWN_DUP2, (control, replies, replies)[n].fileno(), n) for n in range(3)],
                 setsid=True,
@@ -128,15 +147,23 @@ class _Launcher:
             return False
         return True
 
-    async def launch(self, message: bytes, descriptors: list[int]) -> int:
-        """Send the plan, and return the VMM's pid."""
-        try:
-            socket.send_fds(self._control, [message], descriptors)
-        except BrokenPipeError:
-            pass  # it has failed already, and its reply says why
+    async def reply(self) -> bytes:
         reply = b""
         while data := await asyncio.get_running_loop().sock_recv(self._replies, 4096):
             reply += data
+        return reply
+
+    def doors(self) -> list[socket.socket]:
+        doors = [socket.socket(fileno=each) for each in socket.recv_fds(self._control, 16, 2)[1]]
+        for door in doors:
+            door.set_inheritable(False)
+        return doors
+
+    async def launch(self, message: bytes, descriptors: list[int]) -> int:
+        """Send the plan, and return the VMM's pid."""
+        with suppress(ConnectionError):  # it has failed already, and its reply says why
+            socket.send_fds(self._control, [message], descriptors)
+        reply = await self.reply()
         if found := re.search(rb'"child-pid": (\d+)', reply):
             return int(found[1])
         reason = printable(reply) or "bubblewrap could not make the jail"

@@ -24,6 +24,7 @@ INFO_DESCRIPTOR, TAP_DESCRIPTOR, FIRST_DESCRIPTOR = 3, 4, 5
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # a tap, with no packet information and with virtio's header
 _PR_SET_THP_DISABLE = 41
+_NS_GET_USERNS = 0xB701
 # Far above real accounts and the ranges given to containers. A pid is unique among live jails, whoever started them.
 _FIRST_UID = 1_900_000_000
 
@@ -58,6 +59,7 @@ def main(nft: list[str]) -> None:
     control = socket.socket(fileno=0)
     try:
         tap = _enter_network(nft)
+        _send_doors(control)
         message, descriptors, _, _ = socket.recv_fds(control, 2**17, 16)
         if message:
             _execute(marshal.loads(message), tap, descriptors)
@@ -65,6 +67,25 @@ def main(nft: list[str]) -> None:
         with suppress(OSError):
             os.write(2, f"the jail could not be made: {error}\n".encode())
         os._exit(1)
+
+
+def reopen(pid: list[str]) -> None:
+    """Send new doors into the network of a running VMM, for a server that has adopted it."""
+    network = os.open(f"/proc/{pid[0]}/ns/net", os.O_RDONLY)
+    if not is_privileged():
+        linux.check(linux.libc.setns(fcntl.ioctl(network, _NS_GET_USERNS), linux.CLONE_NEWUSER), "its user namespace")
+    linux.check(linux.libc.setns(network, linux.CLONE_NEWNET), "its network namespace")
+    _send_doors(socket.socket(fileno=0))
+
+
+def _send_doors(control: socket.socket) -> None:
+    """The two sockets at which all of the guest's traffic arrives. While nobody holds them, it is refused."""
+    with (
+        socket.create_server((linux.GATEWAY_ADDRESS, TCP_PORT), backlog=512) as connections,
+        socket.socket(type=socket.SOCK_DGRAM) as queries,
+    ):
+        queries.bind((linux.GATEWAY_ADDRESS, 53))
+        socket.send_fds(control, [b"doors"], [connections.fileno(), queries.fileno()])
 
 
 def _enter_network(nft: list[str]) -> int:

@@ -17,6 +17,9 @@ from podbay.machine.qmp import Qmp
 _PROGRAM = "/usr/bin/qemu-system-x86_64"
 _BIOS = "/usr/share/seabios/bios-microvm.bin"
 _KIT_PATHS = (_PROGRAM, _BIOS, "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin")
+# It has x86-64-v3, and unlike `max` it does not advertise a fast `rep movsb`, which is emulated a byte at a time and
+# makes the guest's kernel copy four times slower.
+_EMULATED_CPU = "EPYC-v4,-svm,check=off"
 _MONITOR, _AGENT, _STATE = range(FIRST_DESCRIPTOR, FIRST_DESCRIPTOR + 3)
 
 
@@ -105,9 +108,10 @@ class Qemu(Driver):
     def _hardware(self, shape: Shape) -> list[str]:
         drive = "if=none,format=raw,file.locking=off,werror=report,rerror=report"
         options = [
-            ("-machine", "microvm,acpi=on,pcie=off,usb=off,rtc=on,memory-backend=ram"),
+            # Linux never programs this machine's PIC, so a tick from the PIT would arrive as a divide error.
+            ("-machine", "microvm,acpi=on,pcie=off,usb=off,rtc=on,pic=off,pit=off,memory-backend=ram"),
             ("-accel", "kvm" if self._kvm else "tcg,tb-size=256"),
-            ("-cpu", "host,-vmx,-svm" if self._kvm else "max,-la57,-svm"),
+            ("-cpu", "host,-vmx,-svm" if self._kvm else _EMULATED_CPU),
             ("-smp", str(shape.vcpu)),
             ("-m", f"{shape.memory_mib}M"),
             ("-bios", _BIOS),

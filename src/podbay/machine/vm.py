@@ -87,6 +87,11 @@ class Vm:
                 pass
             outcome(frame)
 
+    async def settle(self) -> None:
+        """Let the agent finish with every earlier call, before its state is kept for later."""
+        self.channel.write(b"")
+        await asyncio.sleep(0.02)
+
     async def freeze(self) -> None:
         self._thawed.clear()
         await self.machine.freeze()
@@ -129,7 +134,11 @@ class Vm:
         if len(self._losses) > _RECONNECTS_A_SECOND and self._losses[-1] - self._losses[0] < 1:
             self.kill("its agent keeps closing its connection")
         else:
-            self._reconnecting = asyncio.create_task(self._reconnect())
+            self.reconnect()
+
+    def reconnect(self) -> None:
+        """Connect again in the background. Calls wait meanwhile, and are replayed."""
+        self._reconnecting = asyncio.create_task(self._reconnect())
 
     async def _reconnect(self) -> None:
         await self._thawed.wait()

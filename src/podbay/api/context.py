@@ -1,0 +1,34 @@
+"""What every route needs: the fleet, the keys, and a record of earlier replies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from starlette.requests import HTTPConnection
+
+from podbay.api.idempotency import Idempotency
+from podbay.api.tokens import Tokens
+from podbay.sandboxes.fleet import Fleet
+from podbay.sandboxes.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Context:
+    fleet: Fleet
+    tokens: Tokens
+    idempotency: Idempotency
+
+
+def context(connection: HTTPConnection) -> Context:
+    # Not a FastAPI dependency: resolving one costs more than the rest of a quick request.
+    found: Context = connection.scope["podbay"]
+    return found
+
+
+@contextmanager
+def using(connection: HTTPConnection, reference: str) -> Iterator[Sandbox]:
+    sandbox = context(connection).fleet.get(reference)
+    with sandbox.in_use():
+        yield sandbox

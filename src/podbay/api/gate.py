@@ -1,0 +1,89 @@
+"""What every request passes first: an id, the token, and limits on its body."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import time
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from podbay.api.context import Context
+from podbay.api.responses import failure
+from podbay.api.tokens import bearer
+from podbay.errors import InvalidRequest, PodbayError
+
+log = logging.getLogger(__name__)
+
+MAX_JSON = 16 * 1024 * 1024
+_TOO_LARGE = f"a JSON body is at most {MAX_JSON} bytes; send large files with PUT"
+_REQUEST_ID = re.compile(rb"[!-~]{1,128}")
+# A session's routes check their own tokens.
+_OPEN = re.compile(r"/openapi\.json|/healthz|/v1/sessions/[^/]+/(events|attach)")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, context: Context) -> None:
+        self._app, self._context = app, context
+        self._active = 0
+        self._active_at = time.monotonic()
+
+    @property
+    def idle_for(self) -> float:
+        return 0 if self._active else time.monotonic() - self._active_at
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        given = headers.get(b"x-request-id") or headers.get(b"x-correlation-id", b"")
+        request_id = given if _REQUEST_ID.fullmatch(given) else b"req_" + os.urandom(8).hex().encode()
+        scope["request_id"], scope["podbay"] = request_id.decode(), self._context
+        answered = False
+
+        async def tagged(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            await send(message)
+
+        self._active += 1
+        try:
+            if not _OPEN.fullmatch(scope["path"]):
+                self._context.tokens.require_api(bearer(headers.get(b"authorization", b"").decode("latin-1")))
+            # Only PUT streams its body. Any other is read into memory.
+            await self._app(
+                scope, receive if scope.get("method", "PUT") == "PUT" else _json_only(headers, receive), tagged
+            )
+        except Exception as error:
+            status = error.status_code if isinstance(error, HTTPException) else None
+            if isinstance(error, HTTPException):
+                error = InvalidRequest(error.detail)
+            elif not isinstance(error, PodbayError):
+                log.exception("%s failed", scope["request_id"])
+                error = PodbayError(f"the server failed ({error}); its log has more under {scope['request_id']}")
+            if not answered:
+                await failure(scope, error, status)(scope, receive, tagged)
+        finally:
+            self._active -= 1
+            self._active_at = time.monotonic()
+
+
+def _json_only(headers: dict[bytes, bytes], receive: Receive) -> Receive:
+    length = int(headers.get(b"content-length", 0))
+    if length > MAX_JSON:
+        raise HTTPException(413, _TOO_LARGE)
+    kind = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+    if kind != b"application/json" and (length or (kind and b"transfer-encoding" in headers)):
+        raise HTTPException(415, "send the body as Content-Type: application/json")
+    size = 0
+
+    async def limited() -> Message:
+        nonlocal size
+        message = await receive()
+        if (size := size + len(message.get("body", b""))) > MAX_JSON:
+            raise HTTPException(413, _TOO_LARGE)
+        return message
+
+    return limited

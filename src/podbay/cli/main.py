@@ -1,0 +1,84 @@
+"""The table of commands, and the one place where errors become exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from podbay.errors import PodbayError
+
+OWN_FAILURE = 125
+
+# Each is `module.function`: the function adds its arguments to a parser and returns what runs it. Only the module of
+# the chosen command is imported, which keeps `podbay exec` quick.
+COMMANDS = {
+    "run": ("commands.run", "run a command in a new sandbox, then delete that"),
+    "create": ("sandboxes.create", "start a sandbox and print its id"),
+    "exec": ("commands.execute", "run a command in a sandbox"),
+    "shell": ("commands.shell", "open a terminal in a sandbox"),
+    "cp": ("files.copy", "copy a file or folder into or out of a sandbox"),
+    "files": ("files.files", "list, move, remove or watch a sandbox's files"),
+    "ls": ("sandboxes.listing", "list sandboxes"),
+    "inspect": ("sandboxes.inspect", "describe a sandbox, as JSON"),
+    "ps": ("commands.listing", "list a sandbox's commands"),
+    "logs": ("commands.logs", "print the output of a sandbox's commands"),
+    "kill": ("commands.kill", "end or signal a command"),
+    "rm": ("sandboxes.remove", "delete sandboxes"),
+    "template": ("templates.template", "list and prepare templates"),
+    "serve": ("server.serve", "run the server in the foreground"),
+    "stop": ("server.stop", "stop the local server"),
+    "env": ("server.env", "print the variables that point clients at the local server"),
+    "doctor": ("server.doctor", "check this host, and say how to mend what is missing"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # A command's own status passes through `run` and `exec`, so they cannot use 2 for bad usage.
+        status = OWN_FAILURE if self.prog.split()[-1] in ("run", "exec") else 2
+        self.exit(status, f"{self.prog}: {message}\nTry `{self.prog} --help`.\n")
+
+
+def _overview(words: list[str]) -> NoReturn:
+    from importlib.metadata import version
+
+    parser = _Parser(prog="podbay", description="MicroVM sandboxes for AI agents.")
+    parser.add_argument("--version", action="version", version=f"podbay {version('podbay')}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    parser.exit(2)
+
+
+def main() -> int:
+    name, *words = sys.argv[1:] or [""]
+    if name not in COMMANDS:
+        _overview(sys.argv[1:])
+    module, _, function = COMMANDS[name][0].partition(".")
+    parser = _Parser(prog=f"podbay {name}", description=COMMANDS[name][1], allow_abbrev=False)
+    perform = getattr(importlib.import_module(f"podbay.cli.{module}"), function)(parser)
+    takes_command = name in ("run", "exec")
+    # argparse treats `--` differently from one release to the next, so what follows it never reaches argparse.
+    cut = words.index("--") if takes_command and "--" in words else len(words)
+    arguments = parser.parse_args(words[:cut])
+    if takes_command:
+        arguments.command += words[cut + 1 :]
+        if not arguments.command:
+            parser.error("give the command to run, after --")
+    try:
+        status: int = perform(arguments) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
+    except (PodbayError, OSError) as error:
+        print(f"podbay: {error}", file=sys.stderr)
+        return OWN_FAILURE if takes_command or name == "shell" else 1
+    except KeyboardInterrupt:
+        return 128 + 2
+    return status

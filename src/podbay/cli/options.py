@@ -1,0 +1,126 @@
+"""Arguments that several commands share, and how listings are printed."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from podbay import units
+from podbay.client.blocking import Sandbox
+
+Perform = Callable[[Namespace], int | None]
+T = TypeVar("T")
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return name, value
+
+
+def _variable(text: str) -> tuple[str, str]:
+    return (text, os.environ[text]) if text in os.environ else assignment(text)
+
+
+def copy_pair(text: str) -> tuple[str, str]:
+    # The colon of a Windows drive is not the one that divides.
+    position = text.find(":", len(os.path.splitdrive(text)[0]))
+    if not 0 < position < len(text) - 1:
+        raise ArgumentTypeError(f"{text!r} is not SRC:DST")
+    return text[:position], text[position + 1 :]
+
+
+def add_sandbox(parser: ArgumentParser) -> None:
+    parser.add_argument("sandbox", help="its id, the start of its id, or its name")
+
+
+def add_env(parser: ArgumentParser) -> None:
+    about = "set a variable; NAME alone passes on this shell's"
+    parser.add_argument("-e", "--env", action="append", default=[], type=_variable, metavar="NAME=VALUE", help=about)
+
+
+def add_size(parser: ArgumentParser) -> None:
+    parser.add_argument("--cpus", type=int, help="default 1")
+    parser.add_argument("--memory", type=checked(units.mebibytes), help="such as 512M or 4G; default 1G")
+    parser.add_argument("--disk", type=checked(units.mebibytes), help="default 10G")
+
+
+def add_creation(parser: ArgumentParser) -> None:
+    parser.add_argument("--template", default="base")
+    parser.add_argument("--name")
+    add_size(parser)
+    add_env(parser)
+    parser.add_argument("--metadata", action="append", default=[], type=assignment, metavar="KEY=VALUE")
+    about = "copy a file, or a folder's contents, into the sandbox"
+    parser.add_argument("--copy", action="append", default=[], type=copy_pair, metavar="SRC:DST", help=about)
+
+
+def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
+    for source, _ in arguments.copy:
+        os.stat(source)
+    sandbox = Sandbox.create(
+        arguments.template,
+        name=arguments.name,
+        cpus=arguments.cpus,
+        memory_mib=arguments.memory,
+        disk_mib=arguments.disk,
+        env=dict(arguments.env),
+        metadata=dict(arguments.metadata),
+        ephemeral=ephemeral,
+    )
+    try:
+        for source, target in arguments.copy:
+            sandbox.files.upload(source, target, user=getattr(arguments, "user", None))
+    except BaseException:
+        sandbox.delete()
+        raise
+    return sandbox
+
+
+def download(sandbox: Sandbox, source: str, target: str) -> None:
+    for name in sandbox.files.download(source, target):
+        note(f"left out {name!r}, which is a device or a link that leads out of the folder")
+
+
+def note(message: str) -> None:
+    print(f"podbay: {message}", file=sys.stderr)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def plain(value: object) -> str:
+    """Text that may be a guest's, with nothing in it that a terminal would act on."""
+    return "".join(each if each.isprintable() else "?" for each in str("-" if value is None else value))
+
+
+def show(arguments: Namespace, rows: Sequence[Mapping[str, Any]], **columns: str | Callable[[Any], object]) -> None:
+    """Print rows as JSON, or as a table whose columns are each a key or a function of the row."""
+    if arguments.json:
+        print(json.dumps(rows, indent=2))
+        return
+    table = [[title.upper() for title in columns]]
+    table += [[plain(row[pick] if isinstance(pick, str) else pick(row)) for pick in columns.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def moment(timestamp: str | None) -> str | None:
+    return timestamp and timestamp[:19] + "Z"

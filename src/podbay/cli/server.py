@@ -1,0 +1,75 @@
+"""The local server. These are the only commands that import the server's code, and only when they are run."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from podbay import home as state
+from podbay import prerequisites
+from podbay.cli import options
+from podbay.cli.options import Perform
+from podbay.client import local
+
+
+def _detach() -> Callable[[], None]:
+    """Carry on in a child. The parent exits when the child calls the function that is returned, or has ended."""
+    reader, writer = os.pipe()
+    if os.fork():
+        os.close(writer)
+        os.read(reader, 1)
+        os._exit(0)
+    os.close(reader)
+    return lambda: os.close(writer)
+
+
+def serve(parser: ArgumentParser) -> Perform:
+    parser.add_argument("--background", action="store_true", help=SUPPRESS)
+
+    def perform(arguments: Namespace) -> None:
+        prerequisites.ensure()
+        on_ready = _detach() if arguments.background else lambda: None
+        from podbay.server.main import serve
+
+        serve(Path(state.locate()), exit_when_idle=arguments.background, on_ready=on_ready)
+
+    return perform
+
+
+def stop(parser: ArgumentParser) -> Perform:
+    return lambda _: options.note("the server has stopped" if local.stop(state.locate()) else "no server is running")
+
+
+def env(parser: ArgumentParser) -> Perform:
+    options.add_json(parser)
+
+    def perform(arguments: Namespace) -> None:
+        home = state.locate()
+        server = local.ensure(home)
+        Path(state.keep_file(home)).touch()
+        variables = {"PODBAY_URL": server.url, "PODBAY_TOKEN": server.token}
+        lines = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+        print(json.dumps(variables, indent=2) if arguments.json else "\n".join(lines))
+
+    return perform
+
+
+def doctor(parser: ArgumentParser) -> Perform:
+    options.add_json(parser)
+
+    def perform(arguments: Namespace) -> int:
+        prerequisites.require_linux()
+        from podbay.server.doctor import examine
+
+        findings = list(examine(Path(state.locate())))
+        rows = [finding._asdict() for finding in findings]
+        options.show(
+            arguments, rows, check="name", result=lambda row: "ok" if row["passed"] else "FAILED", detail="detail"
+        )
+        return int(not all(finding.passed for finding in findings))
+
+    return perform

@@ -1,0 +1,188 @@
+"""A sandbox."""
+
+from __future__ import annotations
+
+import builtins
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Self, TypedDict, Unpack
+
+from podbay.client.api import Api, Events, Json, present, segment
+from podbay.client.files import AsyncFiles
+from podbay.client.models import Output, ProcessInfo, Result, SandboxInfo, build
+from podbay.client.opening import opening
+from podbay.client.process import AsyncProcess
+from podbay.client.transport import Transport
+from podbay.errors import FailedPrecondition, NotFound, PodbayError
+
+Metadata = Mapping[str, str | int | bool]
+
+
+class CommandOptions(TypedDict, total=False):
+    env: Mapping[str, str] | None
+    cwd: str | None
+    user: str | None
+    timeout: float | str | None
+    """Seconds, or a duration such as `10m`. When it passes, the command and all its descendants are killed."""
+    pty: tuple[int, int] | bool | None
+    """A terminal's columns and rows; True is 80 by 24."""
+    tag: str | None
+
+
+class AsyncSandbox:
+    """Leaving an `async with` block deletes it. Otherwise it lives until `delete`."""
+
+    def __init__(self, api: Api, fields: Json) -> None:
+        self.id: str = fields["id"]
+        self.name: str | None = fields["name"]
+        self.runtime: str = fields["runtime"]
+        self.from_pool = False
+        self._api, self._path = api, f"/v1/sandboxes/{self.id}"
+        self._hold: Events | None = None
+        self.files = AsyncFiles(api, self._path)
+
+    @staticmethod
+    def _transport() -> Transport:
+        from podbay.client.aio import ASYNC
+
+        return ASYNC
+
+    @classmethod
+    @opening
+    async def create(
+        cls,
+        template: str = "base",
+        *,
+        name: str | None = None,
+        cpus: int | None = None,
+        memory_mib: int | None = None,
+        disk_mib: int | None = None,
+        env: Mapping[str, str] | None = None,
+        metadata: Metadata | None = None,
+        ephemeral: bool = False,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> AsyncSandbox:
+        """Start a sandbox. An `ephemeral` one is also deleted when this program ends or is killed."""
+        api = Api(cls._transport(), url, token)
+        resources = present(vcpu=cpus, memory_mib=memory_mib, disk_mib=disk_mib)
+        order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
+        order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
+        try:
+            accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
+        except FailedPrecondition as error:
+            if error.details.get("reason") != "template_not_ready":
+                raise
+            from podbay.client.progress import prepare
+
+            await prepare(api, template, resources)
+            accepted = await api.call("POST", "/v1/sandboxes", order)
+        sandbox = AsyncSandbox(api, accepted["sandbox"])
+        sandbox.from_pool = accepted["from_pool"]
+        if ephemeral:
+            sandbox._hold = await api.events("GET", f"{sandbox._path}/hold")
+        return sandbox
+
+    @classmethod
+    @opening
+    async def connect(cls, sandbox: str, *, url: str | None = None, token: str | None = None) -> AsyncSandbox:
+        """Find a sandbox by its id, the start of its id, or its name."""
+        api = Api(cls._transport(), url, token)
+        if sandbox.startswith("sbx_") and sandbox[4:].isalnum():
+            return AsyncSandbox(api, await api.call("GET", f"/v1/sandboxes/{segment(sandbox)}"))
+        for fields in await api.pages("/v1/sandboxes", name=sandbox):
+            return AsyncSandbox(api, fields)
+        raise NotFound(f"there is no sandbox {sandbox!r}")
+
+    @classmethod
+    async def list(
+        cls,
+        *,
+        metadata: Metadata | None = None,
+        state: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> builtins.list[SandboxInfo]:
+        """The sandboxes that have all of `metadata`, newest first."""
+        pairs = [
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in (metadata or {}).items()
+        ]
+        found = await Api(cls._transport(), url, token).pages("/v1/sandboxes", metadata=pairs, state=state)
+        return [build(SandboxInfo, fields) for fields in found]
+
+    async def info(self) -> SandboxInfo:
+        return build(SandboxInfo, await self._api.call("GET", self._path))
+
+    async def delete(self) -> None:
+        """Delete it, if that has not been done already."""
+        try:
+            with suppress(NotFound):
+                await self._api.call("DELETE", self._path)
+        finally:
+            if self._hold:
+                self._hold.close()
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes | None = None,
+        check: bool = False,
+        on_output: Callable[[Output], object] | None = None,
+        **options: Unpack[CommandOptions],
+    ) -> Result:
+        """Run a command to its end. A string goes to a shell, and a list is argv. Interrupting this kills it."""
+        events = await self._api.events(
+            "POST", f"{self._path}/commands", _request(command, stdin is not None, **options)
+        )
+        process = AsyncProcess(self._api, self._path, (await events.expect())["command"], events)
+        try:
+            if stdin is not None:
+                await process.feed(stdin)
+            return await process.wait(check=check, on_output=on_output)
+        except BaseException as error:
+            events.close()
+            if not isinstance(error, PodbayError | GeneratorExit):
+                with suppress(PodbayError):
+                    await process.kill()
+            raise
+
+    async def start(
+        self, command: str | Sequence[str], *, stdin: bool = True, **options: Unpack[CommandOptions]
+    ) -> AsyncProcess:
+        """Start a command in the background. Its input stays open for `write`, unless `stdin` is false."""
+        fields = await self._api.call("POST", f"{self._path}/commands", _request(command, stdin, **options))
+        return AsyncProcess(self._api, self._path, fields)
+
+    async def process(self, process_id: str) -> AsyncProcess:
+        """A command that was started earlier, by anyone, whether or not it has ended."""
+        fields = await self._api.call("GET", f"{self._path}/processes/{segment(process_id)}")
+        return AsyncProcess(self._api, self._path, fields)
+
+    async def processes(self, *, ended: bool = False) -> builtins.list[ProcessInfo]:
+        """The commands that are running, oldest first; with `ended`, the others too."""
+        return [build(ProcessInfo, fields) for fields in await self._api.pages(f"{self._path}/processes", all=ended)]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.delete()
+
+    def __repr__(self) -> str:
+        return f"<sandbox {self.id}>"
+
+
+def _request(command: str | Sequence[str], stdin: bool, **options: Unpack[CommandOptions]) -> Json:
+    if unknown := options.keys() - CommandOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    request: Json = present(**options) | {
+        "command": command if isinstance(command, str) else [*map(str, command)],
+        "stdin": stdin,
+    }
+    if size := request.pop("pty", None):
+        request["pty"] = dict(zip(("cols", "rows"), (80, 24) if size is True else size, strict=True))
+    if "env" in request:
+        request["env"] = dict(request["env"])
+    return request

@@ -1,0 +1,1 @@
+"""The server process: its lock, its socket and its background work."""

@@ -1,0 +1,101 @@
+"""What makes a process the one server of a state folder: the lock, the port and the token."""
+
+from __future__ import annotations
+
+import fcntl
+import ipaddress
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from podbay import home as state
+from podbay.errors import Conflict, FailedPrecondition
+from podbay.settings import split_address
+
+_DEFAULT_PORT = 7700
+
+
+@dataclass(frozen=True)
+class Claim:
+    listener: socket.socket
+    url: str
+    token: str
+    exposed: bool
+    """Whether other machines can connect."""
+    _lock: int
+
+    def announce(self) -> None:
+        os.write(self._lock, f"{os.getpid()} {self.url}\n".encode())
+
+
+@contextmanager
+def claim(home: Path, listen: str | None) -> Iterator[Claim]:
+    lock = os.open(state.lock_file(str(home)), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        _lock(lock, home)
+        os.ftruncate(lock, 0)
+        Path(state.stopped_file(str(home))).unlink(missing_ok=True)
+        with _listen(home, listen) as listener:
+            host, port = listener.getsockname()[:2]
+            address = ipaddress.ip_address(host)
+            reachable = "127.0.0.1" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
+            token = (
+                kept_secret(Path(state.token_file(str(home))), f"pb_{secrets.token_hex(20)}".encode()).decode().strip()
+            )
+            if not token:
+                raise FailedPrecondition(f"{state.token_file(str(home))} is empty; remove it to get a new token")
+            yield Claim(listener, f"http://{reachable}:{port}", token, not address.is_loopback, lock)
+    finally:
+        os.close(lock)
+
+
+def kept_secret(path: Path, fresh: bytes) -> bytes:
+    """The contents of a private file, which are `fresh` the first time."""
+    if not path.exists():
+        draft = path.with_suffix(".new")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_SYNC, 0o600), "wb") as file:
+            file.write(fresh)
+        draft.rename(path)
+    return path.read_bytes()
+
+
+def _holds(lock: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _lock(lock: int, home: Path) -> None:
+    # A client takes the lock for an instant to learn whether a server runs.
+    for _ in range(50):
+        if _holds(lock):
+            return
+        time.sleep(0.01)
+    raise Conflict(f"a server is already running for {home}; `podbay stop` ends it")
+
+
+def _listen(home: Path, listen: str | None) -> socket.socket:
+    if listen:
+        try:
+            return _bind(*split_address(listen))
+        except OSError as error:
+            raise FailedPrecondition(f"cannot listen on {listen}: {error.strerror}") from None
+    # With no setting, the port is the last one used, unless another program or user's server has taken it.
+    remembered = home / "port"
+    try:
+        listener = _bind("127.0.0.1", int(remembered.read_text()) if remembered.exists() else _DEFAULT_PORT)
+    except (OSError, ValueError):
+        listener = _bind("127.0.0.1", 0)
+    remembered.write_text(str(listener.getsockname()[1]))
+    return listener
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")

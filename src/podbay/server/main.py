@@ -1,0 +1,129 @@
+"""Runs the server."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from podbay import home as state
+from podbay import settings as configuration
+from podbay.api import app
+from podbay.errors import PodbayError
+from podbay.machine import runtimes
+from podbay.machine.driver import Shape
+from podbay.sandboxes.fleet import Fleet
+from podbay.server.claim import Claim, claim
+from podbay.settings import Settings
+from podbay.store.database import Database
+from podbay.store.ledger import Ledger
+from podbay.templates.catalog import Catalog
+
+log = logging.getLogger("podbay")
+
+
+def serve(home: Path, *, exit_when_idle: bool, on_ready: Callable[[], None]) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    # uvicorn calls it an error when a download is cut short on purpose, or its client leaves.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
+    state.create(str(home))
+    # What VMMs read has to be readable by their own uids. The state folder itself keeps everyone else out.
+    os.umask(0o022)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    settings = configuration.load(home)
+    with claim(home, settings.listen) as claimed:
+        runtimes.require_consent(settings.runtime, claimed.exposed, runtimes.kvm_obstacle())
+        uvloop.run(_run(home, settings, claimed, exit_when_idle, on_ready))
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: sandboxes have to be let go of before open streams can end."""
+        yield
+
+
+async def _run(
+    home: Path, settings: Settings, claimed: Claim, exit_when_idle: bool, on_ready: Callable[[], None]
+) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    async with AsyncExitStack() as stack:
+        database = Database(home / "podbay.db")
+        stack.callback(database.close)
+        catalog = Catalog((home / "images").resolve(), settings, claimed.exposed)
+        stack.push_async_callback(catalog.close)
+        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog)
+        await fleet.recover()
+        gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])])
+        http = _Http(_http_config(gate))
+
+        async def tend() -> None:
+            await fleet.sweep()
+            idle = gate.idle_for > settings.idle_exit and not (fleet.running or catalog.jobs.busy)
+            if exit_when_idle and idle and not os.path.exists(state.keep_file(str(home))):
+                stopping.set()
+
+        async def tidy() -> None:
+            fleet.ledger.expire(time.time())
+            await database.checkpoint()
+
+        async with asyncio.TaskGroup() as group:
+            serving = group.create_task(http.serve([claimed.listener]))
+            chores = [fleet.pool.keep_stocked(), _stock_base(fleet), _every(1, tend), _every(10, tidy)]
+            tasks = [group.create_task(chore) for chore in chores]
+            gc.freeze()
+            claimed.announce()
+            on_ready()
+            log.info("listening on %s; `podbay env` prints the token", claimed.url)
+            await stopping.wait()
+            http.should_exit = True
+            for task in tasks:
+                task.cancel()
+            await fleet.release()
+            await serving
+
+
+def _http_config(application: object) -> uvicorn.Config:
+    return uvicorn.Config(
+        application,  # type: ignore[arg-type]
+        http="httptools",
+        ws="websockets-sansio",
+        ws_max_size=1024 * 1024,
+        interface="asgi3",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than clients keep an idle connection, so that they never send on one that is closing.
+        timeout_keep_alive=620,
+        timeout_graceful_shutdown=3,
+    )
+
+
+async def _stock_base(fleet: Fleet) -> None:
+    if fleet.catalog.describe("base").digest:
+        with suppress(PodbayError):  # the first create reports it
+            fleet.pool.want(await fleet.catalog.origin("base", Shape()))
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception:
+            log.exception("%s failed", chore.__name__)

@@ -1,0 +1,112 @@
+"""The operator's settings: `config.toml` in the state folder, overridden by `PODBAY_*` variables."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from podbay import units
+from podbay.errors import InvalidRequest
+
+Duration = Annotated[float, BeforeValidator(units.seconds)]
+
+
+def split_address(text: str) -> tuple[str, int]:
+    address = urlsplit(f"//{text}")
+    if not address.hostname or address.port is None:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:7700")
+    return address.hostname, address.port
+
+
+def _address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
+
+
+class PoolSettings(Section):
+    size: int = Field(4, ge=0)
+    memory_mib: int = Field(2048, ge=0)
+
+
+class Limits(Section):
+    sandboxes: int = Field(500, ge=1)
+    memory_reserve_mib: int = Field(512, ge=0)
+    disk_reserve_mib: int = Field(1024, ge=0)
+    output_mib: int = Field(1024, ge=1)
+
+
+class Settings(Section):
+    listen: Annotated[str, AfterValidator(_address)] | None = None
+    runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
+    debian_mirror: str | None = None
+    idle_exit: Duration = 300
+    pool: PoolSettings = PoolSettings()
+    limits: Limits = Limits()
+
+
+def load(home: Path, environment: Mapping[str, str] = os.environ) -> Settings:
+    path = home / "config.toml"
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except (ValueError, OSError, RecursionError) as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+    known = dict(_keys(Settings))
+    found = {key: (value, f"{path}: {key}") for key, value in _flatten(document, known, path)}
+    for key, structured in known.items():
+        variable = f"PODBAY_{key.replace('.', '_').upper()}"
+        if text := environment.get(variable):
+            found[key] = (_parse(variable, text) if structured else text, variable)
+    values: dict[str, Any] = {}
+    for key, (value, _) in found.items():
+        section, _, name = key.rpartition(".")
+        (values.setdefault(section, {}) if section else values)[name] = value
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) + "."
+        source = next((source for key, (_, source) in found.items() if place.startswith(f"{key}.")), str(path))
+        raise InvalidRequest(f"{source}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _keys(section: type[Section], prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each dotted key, and whether its value is a list or a table."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from _keys(type(field.default), f"{name}.")
+        else:
+            yield prefix + name, isinstance(field.default, list | dict)
+
+
+def _flatten(table: dict[str, Any], known: dict[str, bool], path: Path, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + _word(name).replace("-", "_")
+        if key in known:
+            yield key, value
+        elif isinstance(value, dict) and (value or any(each.startswith(f"{key}.") for each in known)):
+            yield from _flatten(value, known, path, f"{key}.")
+        else:
+            nearest = difflib.get_close_matches(key, known, 1, 0)[0]
+            raise InvalidRequest(f"{path}: unknown setting {prefix + name!r}; the nearest is {nearest!r}")
+
+
+def _parse(variable: str, text: str) -> object:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        raise InvalidRequest(f'{variable}: write it as in config.toml, such as ["a", "b"] or {{ a = "b" }}') from None

@@ -1,0 +1,73 @@
+"""The rows of the database, as the rest of the server sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+TENANT = "default"
+NODE = "local"
+
+Metadata = dict[str, str | int | bool]
+
+
+@dataclass
+class SandboxRecord:
+    id: str
+    name: str | None
+    state: str
+    template: str
+    template_digest: str
+    runtime: str
+    base: str
+    """The saved machine that it was restored from."""
+    vcpu: int
+    memory_mib: int
+    disk_mib: int
+    env: dict[str, str]
+    metadata: Metadata
+    ephemeral: bool
+    created_at: float
+    updated_at: float
+    failure: str | None = None
+    tenant: str = TENANT
+    node: str = NODE
+
+
+class Ending(TypedDict):
+    status: str
+    """`exited`, `signaled`, `timed_out`, or `unknown` when the sandbox ended first."""
+    exit_code: int | None
+    signal: int | None
+    out_of_memory: bool
+    error: str | None
+    chunks: int
+    """How many pieces of output there were, kept or not."""
+    at: float
+
+
+@dataclass
+class ProcessRecord:
+    id: str
+    sandbox_id: str
+    stream: int
+    command: list[str] | str
+    user: str
+    cwd: str | None
+    tag: str | None
+    stdin: bool
+    pty: bool
+    created_at: float
+    pid: int | None = None
+    ending: Ending | None = None
+
+
+@dataclass
+class OperationRecord:
+    id: str
+    kind: str
+    sandbox_id: str
+    sandbox_state: str
+    created_at: float
+    completed_at: float
+    tenant: str = TENANT

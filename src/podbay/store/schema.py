@@ -1,0 +1,82 @@
+"""The tables as they are today. A change here needs a migration, and a test holds the two together."""
+
+from __future__ import annotations
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("name", Text),
+    Column("state", Text, nullable=False),
+    Column("failure", Text),
+    Column("template", Text, nullable=False),
+    Column("template_digest", Text, nullable=False),
+    Column("runtime", Text, nullable=False),
+    Column("base", Text, nullable=False),
+    Column("vcpu", Integer, nullable=False),
+    Column("memory_mib", Integer, nullable=False),
+    Column("disk_mib", Integer, nullable=False),
+    Column("env", JSON, nullable=False),
+    Column("metadata", JSON, nullable=False),
+    Column("ephemeral", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Index("sandboxes_by_name", "tenant", "name", unique=True),
+    Index("sandboxes_by_age", "tenant", "created_at", "id"),
+)
+
+# A sandbox's metadata again, as rows that can be searched.
+labels = Table(
+    "labels",
+    metadata,
+    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Index("labels_by_value", "key", "value"),
+)
+
+processes = Table(
+    "processes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("stream", BigInteger, nullable=False),
+    Column("command", JSON, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("cwd", Text),
+    Column("tag", Text),
+    Column("stdin", Boolean, nullable=False),
+    Column("pty", Boolean, nullable=False),
+    Column("pid", Integer),
+    Column("ending", JSON(none_as_null=True)),
+    Column("created_at", Double, nullable=False),
+    Index("processes_by_sandbox", "sandbox_id", "id"),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("sandbox_id", Text, nullable=False),
+    Column("sandbox_state", Text, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("completed_at", Double, nullable=False),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("reply", JSON, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)

@@ -1,0 +1,1 @@
+"""Templates: root file systems, and the booted machines saved from them."""

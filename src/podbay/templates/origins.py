@@ -1,0 +1,63 @@
+"""An origin is a template that has been booted and saved. Every sandbox starts as a restore of one."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from podbay.machine import builds
+from podbay.machine.driver import Blueprint, Driver, Shape
+from podbay.machine.vm import Vm
+
+SMALLEST_DISK_MIB = 64
+_FILES = ("memory", "state", "disk")
+
+
+@dataclass(frozen=True)
+class Origin:
+    template: str
+    driver: Driver
+    blueprint: Blueprint
+    saved: Path
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{self.blueprint.image.parent.name}"
+
+
+def _as_booted(shape: Shape) -> Shape:
+    """A disk can grow after a restore but not shrink. The usual size is booted as it is, to spare it that step."""
+    return replace(shape, disk_mib=Shape.disk_mib if shape.disk_mib >= Shape.disk_mib else SMALLEST_DISK_MIB)
+
+
+async def save(
+    images: Path, driver: Driver, blueprint: Blueprint, warm_up: tuple[str, ...], report: builds.Report
+) -> Path:
+    blueprint = replace(blueprint, shape=_as_booted(blueprint.shape))
+
+    async def build(folder: Path) -> None:
+        report("booting")
+        scratch = folder / "vm"
+        scratch.mkdir()
+        vm = await Vm.boot(driver, scratch, blueprint)
+        async with vm.starting():
+            report("warming up")
+            await vm.identify("podbay-000000000000")
+            # The repeats let the agent's interpreter specialize its code now, in pages that will be shared.
+            commands: list[str | list[str]] = [["true"]] * 12
+            for command in [*warm_up, *commands, "sync"]:
+                await vm.exercise(command)
+            await vm.channel.call("stat", path="/")
+            await vm.settle()
+            await vm.freeze()
+            await vm.machine.save()
+        await vm.destroy()
+        for name in _FILES:
+            # A copy's VMM reads these under another uid.
+            (scratch / name).rename(folder / name).chmod(0o644)
+        shutil.rmtree(scratch)
+
+    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up)
+    name = builds.fingerprint(driver.name, driver.signature(blueprint.shape), *parts)
+    return await builds.once(images / "machines" / name, build)
