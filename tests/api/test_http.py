@@ -61,15 +61,13 @@ def test_the_whole_conversation_of_a_space_client(server):
 
 
 def test_every_route_needs_the_token(server):
-    routes = httpx.get(f"{server.url}/openapi.json").json()["paths"]
+    anonymous = httpx.Client(base_url=server.url, trust_env=False)
+    routes = anonymous.get("/openapi.json").json()["paths"]
     assert len(routes) > 20
     for path, methods in routes.items():
         for method in methods if path != "/healthz" else ():
             for header in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
-                request = server.http.build_request(method, path)
-                del request.headers["Authorization"]
-                request.headers.update(header)
-                assert server.http.send(request).status_code == 401, (method, path)
+                assert anonymous.request(method, path, headers=header).status_code == 401, (method, path)
 
 
 def test_an_attach_token_opens_one_session_and_nothing_else(server, shared):

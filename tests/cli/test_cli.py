@@ -87,9 +87,9 @@ def test_a_sandbox_from_create_to_rm(server, tmp_path):
 
 
 def test_a_signal_is_passed_on(server, shared):
-    client = server.spawn("exec", shared.id, "--", "sh", "-c", "trap 'exit 42' INT; echo ready; sleep 1000")
+    client = server.spawn("exec", shared.id, "--", "sh", "-c", "trap 'exit 42' TERM; echo ready; sleep 1000")
     client.stdout.readline()
-    client.send_signal(signal.SIGINT)
+    client.send_signal(signal.SIGTERM)
     assert client.wait() == 42
 
 

@@ -37,11 +37,11 @@ def test_the_agent_answers_when_the_disk_is_full(small):
 
 def test_the_agent_answers_when_a_command_has_used_up_its_process_ids(small):
     script = """
-import threading, time
-threading.stack_size(65536)
+import _thread, time
+_thread.stack_size(65536)
 try:
     while True:
-        threading._start_new_thread(time.sleep, (10000,))
+        _thread.start_new_thread(time.sleep, (10000,))
 except RuntimeError:
     print("exhausted", flush=True)
 time.sleep(10000)"""

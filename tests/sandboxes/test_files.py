@@ -75,6 +75,7 @@ def test_a_user_owns_what_it_writes_and_has_only_its_own_rights(shared):
         shared.files.read_bytes("/etc/shadow", user="user")
     with pytest.raises(Forbidden):
         shared.files.write("/etc/passwd", "", user="user")
+    assert shared.files.read_text("/home/user/notes/a") == "x"
 
 
 def test_errors_name_the_path(shared, folder):

@@ -32,6 +32,7 @@ _SPECIAL = [
 _SETTINGS = {
     "kernel/pid_max": "4194304",
     "kernel/threads-max": "1048576",
+    "vm/overcommit_memory": "1",
     "kernel/hung_task_timeout_secs": "0",
     "fs/inotify/max_user_instances": "1024",
     "fs/inotify/max_user_watches": "262144",

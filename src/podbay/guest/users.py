@@ -88,7 +88,9 @@ def acting_as(user: User, *, for_files: bool = True) -> Iterator[None]:
         _become(user, for_files)
         yield
     finally:
-        _become(ROOT, True)
+        # First, because the kernel gives root's rights over files back only when setfsuid itself makes the change.
+        libc.syscall(_SETFSUID, 0)
+        _become(ROOT, False)
 
 
 def _become(user: User, for_files: bool) -> None:
