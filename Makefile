@@ -5,13 +5,16 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Named by content, so that a change of pins installs again and a fresh checkout of the same pins does not.
 INSTALLED := .venv/installed-$(shell cat pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint bench pin
+.PHONY: demo test test-install lint bench pin
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+test-install: $(INSTALLED)
+	$(BIN)/pytest -rP tests/install/first_use.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

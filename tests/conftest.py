@@ -1,10 +1,15 @@
 import hypothesis
 import pytest
 
+from podbay import prerequisites
 from tests.rig import Home, Server
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    prerequisites.ensure()
 
 
 @pytest.fixture(scope="session")

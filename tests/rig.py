@@ -32,6 +32,14 @@ def until(condition, seconds=PATIENCE):
     return value
 
 
+def require_programs(**packages):
+    """Install Debian packages, each given under the name of a program in it."""
+    if lacking := [package for program, package in packages.items() if not shutil.which(program)]:
+        apt = [*["sudo"] * bool(os.geteuid()), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        subprocess.run([*apt, "update"], check=False)
+        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *lacking], check=True)
+
+
 def is_alive(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
