@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from podbay.errors import InvalidRequest
 from podbay.gateway.names import join_authority
@@ -38,8 +38,14 @@ class Reason(StrEnum):
     def allows(self) -> bool:
         return self in _ALLOWING
 
+    @property
+    def failure(self) -> bool:
+        """The policy allowed it, and the origin could not be used."""
+        return self in _FAILURES
+
 
 _ALLOWING = frozenset({Reason.RULE, Reason.SECRET, Reason.PUBLIC})
+_FAILURES = frozenset({Reason.UNRESOLVED, Reason.UNREACHABLE, Reason.BAD_CERTIFICATE, Reason.BAD_RESPONSE})
 
 
 class Refusal(Exception):
@@ -102,9 +108,15 @@ class Decision:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Decision:
+        """Raises ValueError or TypeError at what the gateway process would send only if it had been subverted."""
         given = {name: data[name] for name in cls.__slots__ if name in data}
         given.update(reason=Reason(data["reason"]), secrets=tuple(data["secrets"]), inert=tuple(data["inert"]))
-        return cls(**given)
+        made = cls(**given)
+        text = "".join((made.host, made.method, made.path, made.rule, made.detail, *made.secrets, *made.inert))
+        numbers = (type(made.port), type(made.count), type(made.time)) == (int, int, float)
+        if not (numbers and made.kind in get_args(Kind) and text.isascii() and text.isprintable()):
+            raise ValueError("not a decision")
+        return made
 
 
 def _rule_path(raw: str) -> str:

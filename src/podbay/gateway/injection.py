@@ -15,7 +15,10 @@ _CREDENTIALS = frozenset(
     {b"authorization", b"api-key", b"apikey", b"x-api-key", b"x-goog-api-key", b"x-auth-token", b"private-token"}
 )
 # Origins store, echo or publish these, which would turn the secret into data.
-_DESCRIPTIVE = (b"user-agent", b"referer", b"origin", b"accept", b"content-", b"if-", b"range", b"sec-websocket-key")
+_DESCRIPTIVE = (
+    *(b"user-agent", b"referer", b"origin", b"accept", b"content-", b"if-", b"range", b"sec-websocket-key"),
+    *(b"x-amz-meta-", b"x-goog-meta-", b"x-ms-meta-"),
+)
 
 
 @dataclass(slots=True)

@@ -46,17 +46,13 @@ class Terms:
     by_path: bool
     by_request: bool
 
-    @property
-    def guarded(self) -> bool:
-        """A secret or a deny rule needs to see each request, which rules out a tunnel."""
-        return bool(self.secrets or self.deny)
-
     def reach(self) -> Verdict:
         """Whether any request at all could pass."""
         denials = (verdict for rule, verdict in self.deny if not rule.conditional)
         return next(denials, self.allow[0][1] if self.allow else self.otherwise)
 
     def tunnel(self) -> Verdict:
+        """A deny rule or a secret needs to see each request, which rules out a tunnel."""
         if self.deny:
             return self.deny[0][1]
         if self.secrets:

@@ -83,6 +83,8 @@ def parse_rule(text: str, *, deny: bool = False) -> Rule:
     """Raises InvalidRequest with the cause. A deny rule may be as wide as it likes."""
     try:
         rule = _parse(text.strip())
+        if len(str(rule)) > _LONGEST:
+            raise ValueError("it is too long")
         if not deny:
             _refuse_wide(rule)
     except ValueError as error:

@@ -19,7 +19,7 @@ class Limits:
 
     connections: int = 256
     connections_per_second: int = 500
-    requests: int = 512
+    requests: int = 256
     queries_per_second: int = 500
     head_seconds: float = 30
     dial_seconds: float = 20

@@ -98,13 +98,13 @@ class Dialer:
             raise
         return Link(wire, route)
 
-    async def _addresses(self, host: str) -> list[str]:
+    async def _addresses(self, host: str, *, proxied: bool = False) -> list[str]:
         if host in self._pins:
             return [self._pins[host]]
-        return [host] if literal(host) is not None else await self._resolver.resolve(host)
+        return [host] if literal(host) is not None else await self._resolver.resolve(host, proxied=proxied)
 
     async def _routes(self, host: str, check: Check, *, proxied: bool) -> list[Route]:
-        addresses = await self._addresses(host)
+        addresses = await self._addresses(host, proxied=proxied)
         if not addresses:
             # Behind a proxy, outside names often resolve only there. Names that it would take for local ones do not go.
             if proxied and "." in host and not host.endswith((".localhost", ".local", ".internal")):

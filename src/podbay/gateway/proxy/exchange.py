@@ -17,8 +17,6 @@ from podbay.gateway.proxy.station import Grant, Station
 from podbay.gateway.proxy.wire import Wire
 from podbay.gateway.scrubber import Scrubber
 
-_FAILURES = (Reason.UNRESOLVED, Reason.UNREACHABLE, Reason.BAD_CERTIFICATE, Reason.BAD_RESPONSE)
-_STATUS = {Reason.MALFORMED: 400} | dict.fromkeys(_FAILURES, 502)
 _GRPC_STATUS = {400: b"13", 403: b"7", 502: b"14"}
 
 
@@ -55,7 +53,7 @@ async def _forward(visit: Visit, request: Request, screening: Screening, grant: 
     scrubber = Scrubber(station.needles(screening.masked).union(screening.renderings)) if screening.masked else None
     try:
         try:
-            response, call = await station.pool.send(target, request, grant.check)
+            response, call = await station.pool.send(target, request, grant.check, grant.use)
             if scrubber:
                 mask_response(response, scrubber, station.share)
         except Malformed as error:
@@ -72,7 +70,7 @@ async def _forward(visit: Visit, request: Request, screening: Screening, grant: 
 
 def _explain(decision: Decision, request: Request | None) -> Response:
     """An answer that a person, an agent or a gRPC client can act on."""
-    status = _STATUS.get(decision.reason, 403)
+    status = 502 if decision.reason.failure else 400 if decision.reason is Reason.MALFORMED else 403
     text = f"Podbay {'could not complete' if status == 502 else 'refused'} {decision.target}: {decision.detail}."
     if permit := decision.permit:
         text += f" This would permit it: --allow {shlex.quote(permit)}"

@@ -7,6 +7,9 @@ import time
 
 QUANTUM = 256 * 1024
 
+_BYTES_PER_SECOND = 500e6
+_LONG_SECONDS = 0.005
+
 
 class Share:
     """Gives a sandbox about one quantum of work in each turn of the loop, however many connections it has.
@@ -27,6 +30,14 @@ class Share:
                 self._spent += work
         else:
             self._spent += work
+
+    async def spend_time(self, seconds: float) -> None:
+        """For work that cannot be priced ahead. After a long piece, the others get as long to themselves."""
+        if seconds < _LONG_SECONDS:
+            await self.spend(int(seconds * _BYTES_PER_SECOND))
+        else:
+            async with self._queue:
+                await asyncio.sleep(seconds)
 
 
 class Rate:

@@ -45,7 +45,10 @@ class Flow:
         self._port, packed = struct.unpack_from("!2xH4s", original)
         self._address = socket.inet_ntoa(packed)
         await self._station.share.spend(QUANTUM)
-        await (self._answer_queries() if self._port == _DNS_PORT else self._serve())
+        if self._port == _DNS_PORT:
+            await nameserver.serve_stream(self._station, await self._open())
+        else:
+            await self._serve()
         if self._wire:
             await self._wire.close()
 
@@ -70,23 +73,31 @@ class Flow:
     async def _serve(self) -> None:
         station, port = self._station, self._port
         host = self._dialled_host()
-        terms = station.judge.terms(host, port) if host else None
-        verdict = terms.tunnel() if terms else None
-        # No waiting for a greeting here: in SMTP, MySQL and others the server speaks first.
-        if host and verdict and verdict.reason.allows and (verdict.reason is Reason.RULE or port not in WEB_PORTS):
-            with suppress(Refusal):
-                await self._tunnel("tcp", host, None, Terms.tunnel)
-            return
-        web = port in WEB_PORTS or (terms is not None and terms.reach().reason.allows)
+        web = port in WEB_PORTS
+        if host:
+            terms = station.judge.terms(host, port)
+            reason = terms.tunnel().reason
+            if reason is Reason.RULE or (reason is Reason.PUBLIC and not web):
+                # No waiting for a greeting: in SMTP, MySQL and others the server speaks first.
+                refusal = await self._tunnel("tcp", host)
+                if refusal is None or refusal.reason.failure:
+                    self._note(host, refusal)
+                    return
+                web = False
+            else:
+                web = web or terms.reach().reason.allows
         greeting = await peek(self._connection, station.limits.head_seconds if web else _BRIEF_SECONDS)
-        if greeting.kind in ("tls", "http") and (greeting.host or host or greeting.kind == "http"):
+        if greeting.kind == "http" or (greeting.kind == "tls" and (greeting.host or host)):
             await self._serve_web(greeting, greeting.host or host or self._address)
         elif host is None:
             detail = "the address is not from this sandbox's look-ups; resolve the name again"
-            station.record(Decision("tcp", Reason.UNKNOWN_ADDRESS, self._address, port, detail=detail))
-        elif greeting.kind != "silent" or not web:
-            with suppress(Refusal):
-                await self._tunnel("tcp", host, None, Terms.tunnel)
+            self._note(self._address, Refusal(Reason.UNKNOWN_ADDRESS, detail))
+        elif greeting.kind == "other" or not web:
+            self._note(host, await self._tunnel("tcp", host))
+
+    def _note(self, host: str, refusal: Refusal | None) -> None:
+        if refusal:
+            self._station.refuse(Decision("tcp", refusal.reason, host, self._port), refusal)
 
     def _dialled_host(self) -> str | None:
         if not is_alias(self._address):
@@ -106,8 +117,7 @@ class Flow:
         if verdict.reason.allows and site.agrees(host) and (tls or not named):
             dialled = host if named or verdict.reason is Reason.RULE else self._address
             # After a refusal the connection is opened below, so that its requests can be told why.
-            with suppress(Refusal):
-                await self._tunnel("tls", dialled, host, Terms.passage)
+            if await self._tunnel("tls", dialled, host) is None:
                 return
         if not tls:
             await serve_http1(Visit(self._station, site, await self._open(), (), self.cut))
@@ -137,44 +147,30 @@ class Flow:
         # Only a refusal is left to send. A gRPC client that offers both can read it in HTTP/2 alone.
         return "h2"
 
-    async def _tunnel(self, kind: Kind, host: str, claimed: str | None, rule: Callable[[Terms], Verdict]) -> None:
-        """Dial `host` and copy. `claimed`, the SNI or Host, must pass too. Raises Refusal before any byte moves."""
+    async def _tunnel(self, kind: Kind, host: str, claimed: str | None = None) -> Refusal | None:
+        """Dial `host` and copy, or say why not, with no byte taken. `claimed`, the SNI or Host, must pass too."""
         station, port = self._station, self._port
+        rule = Terms.passage if claimed else Terms.tunnel
 
         def decide(judge: Judge) -> Verdict:
             if claimed:
                 rule(judge.terms(claimed, port)).require()
             return rule(judge.terms(host, port)).require()
 
-        subject = Decision(kind, Reason.NO_RULE, host, port)
         try:
             verdict = decide(station.judge)
-            subject = Decision(kind, verdict.reason, host, port, rule=verdict.rule)
-            with Grant(station, subject, decide, self.cut) as grant:
+            with Grant(
+                station, Decision(kind, verdict.reason, host, port, rule=verdict.rule), decide, self.cut
+            ) as grant:
                 link = await station.dialer.dial(Target(host, port, tunnel=True), grant.check, station.share)
                 try:
-                    grant.check(link.route)
+                    grant.use(link.route)
                     await relay(await self._open(), link.wire)
                 finally:
                     link.wire.abort()
         except Refusal as refusal:
-            if claimed is None:
-                station.refuse(subject, refusal)
-            raise
-
-    async def _answer_queries(self) -> None:
-        wire, pending = await self._open(), b""
-        wire.deadline = time.monotonic() + self._station.limits.head_seconds
-        while data := await wire.read():
-            pending += data
-            while len(pending) >= (end := 2 + int.from_bytes(pending[:2])):
-                await asyncio.sleep(self._station.queries.take())
-                reply = nameserver.answer(self._station, pending[2 : min(end, 2 + nameserver.LONGEST_QUERY)])
-                if reply is None:
-                    return
-                wire.write(len(reply).to_bytes(2) + reply)
-                await wire.drain()
-                pending = pending[end:]
+            return refusal
+        return None
 
     async def _open(self, context: ssl.SSLContext | None = None) -> Wire:
         wire = Wire(self._station.share)

@@ -25,7 +25,7 @@ async def serve_http2(visit: Visit) -> None:
         task.add_done_callback(lambda _: stream.close(ErrorCodes.INTERNAL_ERROR))
 
     try:
-        await Session(visit.wire, _WINDOW, accept).run()
+        await Session(visit.wire, _WINDOW, 8 * _WINDOW, accept).run()
     except Malformed as error:
         visit.malformed(error)
     finally:

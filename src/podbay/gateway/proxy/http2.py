@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import h2.config
-import h2.connection
 import h2.events
 import h2.exceptions
 from h2.errors import ErrorCodes
-from h2.settings import SettingCodes, Settings
-from hyperframe.frame import Frame, GoAwayFrame
 
 from podbay.gateway.headers import NAME, VALUE, Headers
-from podbay.gateway.proxy.fairness import QUANTUM
-from podbay.gateway.proxy.http1 import LONGEST_HEAD
+from podbay.gateway.proxy.frames import MOST_STREAMS, Connection
 from podbay.gateway.proxy.messages import Body, Fields, Malformed
 from podbay.gateway.proxy.wire import Wire
 
-_MOST_STREAMS = 100
-_LARGEST_FRAME = 256 * 1024
-_FIRST_WINDOW = 65535
-# Small frames cost far more than their bytes, so input is parsed a slice at a time and charged by the event.
+# Small frames cost far more than their bytes, so input is parsed a slice at a time, and charged by the time taken.
 _SLICE = 32 * 1024
-_EVENT_COST = QUANTUM // 32
+_MOST_UNSENT = 32 << 20
 
 
 class Refused(ConnectionError):
@@ -72,7 +65,7 @@ class Stream:
 
     async def send_body(self, body: Body, *, trailers: bool) -> None:
         session = self._session
-        while data := await body.read():
+        while data := memoryview(await body.read()):
             while data:
                 while (window := self._window()) <= 0:
                     await self._wait()
@@ -121,12 +114,12 @@ class Stream:
         except h2.exceptions.ProtocolError:
             raise ConnectionResetError from None
 
-    def _send(self, data: bytes) -> None:
+    def _send(self, data: memoryview) -> None:
         connection = self._session.h2
 
         def frames() -> None:
             for at in range(0, len(data), connection.max_outbound_frame_size):
-                connection.send_data(self._number, data[at : at + connection.max_outbound_frame_size])
+                connection.send_data(self._number, bytes(data[at : at + connection.max_outbound_frame_size]))
 
         self._session.perform(frames)
 
@@ -137,38 +130,22 @@ class Stream:
         await self._changed.wait()
 
 
-class _Connection(h2.connection.H2Connection):
-    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[h2.events.Event]]:
-        # h2 would refuse every later frame, but the streams that a GOAWAY accepts must be left to finish.
-        event = h2.events.ConnectionTerminated()
-        event.last_stream_id = frame.last_stream_id
-        return [], [event]
-
-
 class Session:
-    """`window` bounds what one stream buffers, and eight times that bounds the connection."""
+    """`window` bounds what one stream buffers, and `total` what all of them do."""
 
-    def __init__(self, wire: Wire, window: int, on_request: Callable[[Stream], None] | None = None) -> None:
+    def __init__(self, wire: Wire, window: int, total: int, on_request: Callable[[Stream], None] | None = None) -> None:
         self.wire = wire
         self.streams: dict[int, Stream] = {}
         self.retired = False
         self._on_request = on_request
         self._flush_due = False
-        client = on_request is None
-        # Outgoing headers were checked on their way in. A late refusal would leave the HPACK tables out of step.
-        self.h2 = _Connection(h2.config.H2Configuration(client, validate_outbound_headers=False))
-        fixed = {SettingCodes.MAX_CONCURRENT_STREAMS: _MOST_STREAMS, SettingCodes.MAX_HEADER_LIST_SIZE: LONGEST_HEAD}
-        self.h2.local_settings = Settings(client, fixed | {SettingCodes.ENABLE_PUSH: 0})
-        self.h2.initiate_connection()
-        self.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: window, SettingCodes.MAX_FRAME_SIZE: _LARGEST_FRAME})
-        # h2 raises its own limit only between reads, and the first large frame can share a read with the ACK.
-        self.h2.max_inbound_frame_size = _LARGEST_FRAME
-        self.perform(lambda: self.h2.increment_flow_control_window(8 * window - _FIRST_WINDOW))
+        self.h2 = Connection(client=on_request is None)
+        self.perform(lambda: self.h2.begin(window, total))
 
     @property
     def has_room(self) -> bool:
         return not self.retired and len(self.streams) < min(
-            _MOST_STREAMS, self.h2.remote_settings.max_concurrent_streams
+            MOST_STREAMS, self.h2.remote_settings.max_concurrent_streams
         )
 
     def open(self, headers: Headers, *, last: bool) -> Stream:
@@ -200,15 +177,15 @@ class Session:
         try:
             while data := await self.wire.read():
                 for at in range(0, len(data), _SLICE):
-                    events = self.h2.receive_data(data[at : at + _SLICE])
-                    for event in events:
+                    began = time.thread_time()
+                    for event in self.h2.receive_data(data[at : at + _SLICE]):
                         self._dispatch(event)
-                    await self.wire.share.spend(max(1, len(events)) * _EVENT_COST)
+                    await self.wire.share.spend_time(time.thread_time() - began)
                 self._flush()
                 if self._on_request:
                     # A guest that asks and never reads must not pile up answers.
                     await self.wire.drain()
-                elif self.wire.transport.get_write_buffer_size() > _MOST_STREAMS * QUANTUM:
+                elif self.wire.transport.get_write_buffer_size() > _MOST_UNSENT:
                     raise Malformed("the origin does not read")
         except h2.exceptions.ProtocolError:
             self._flush()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
+
 import dns.exception
 import dns.flags
 import dns.message
@@ -15,6 +18,7 @@ from podbay.gateway.aliases import alias
 from podbay.gateway.decisions import Decision
 from podbay.gateway.names import canonical_host, literal
 from podbay.gateway.proxy.station import Station
+from podbay.gateway.proxy.wire import Wire
 
 LONGEST_QUERY = 1232
 
@@ -41,6 +45,22 @@ def answer(station: Station, packet: bytes) -> bytes | None:
         station.lookups.add([name])
         reply.answer.append(dns.rrset.from_text(question.name, _TTL, "IN", "A", alias(name)))
     return reply.to_wire()
+
+
+async def serve_stream(station: Station, wire: Wire) -> None:
+    """DNS over TCP, where each message follows its length."""
+    wire.deadline = time.monotonic() + station.limits.head_seconds
+    pending = b""
+    while data := await wire.read():
+        pending += data
+        while len(pending) >= (end := 2 + int.from_bytes(pending[:2])):
+            await asyncio.sleep(station.queries.take())
+            reply = answer(station, pending[2:end][:LONGEST_QUERY])
+            if reply is None:
+                return
+            wire.write(len(reply).to_bytes(2) + reply)
+            await wire.drain()
+            pending = pending[end:]
 
 
 def _allowed_name(station: Station, text: str) -> str | None:

@@ -19,21 +19,25 @@ _REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
 class Pool:
     def __init__(self, dialer: Dialer, share: Share) -> None:
         self._dialer, self._share = dialer, share
-        self._open: dict[tuple[str, int, bool], list[Http1 | Http2]] = {}
+        self._open: dict[Target, list[Http1 | Http2]] = {}
 
     async def protocol(self, host: str, port: int, check: Check) -> str:
         """The version of HTTP that the origin prefers. The connection that tells is kept for the first request."""
-        known = self._open.get((host, port, True))
-        upstream = known[-1] if known else await self._dial(Target(host, port, EITHER), check)
+        target = Target(host, port, EITHER)
+        known = self._open.get(target)
+        upstream = known[-1] if known else await self._dial(target, check)
         return "h2" if isinstance(upstream, Http2) else "http/1.1"
 
-    async def send(self, target: Target, request: Request, check: Check) -> tuple[Response, Call]:
-        """The caller ends the call. Raises Refusal if the origin is not reached, and OSError if it then fails."""
+    async def send(self, target: Target, request: Request, check: Check, use: Check) -> tuple[Response, Call]:
+        """`check` is asked before a dial, and `use` before each sending. The caller ends the call.
+
+        Raises Refusal if the origin is not reached, and OSError if it then fails.
+        """
         upstream = self._spare(target)
         while True:
             reused = upstream is not None
             upstream = upstream or await self._dial(target, check)
-            check(upstream.link.route)
+            use(upstream.link.route)
             call = Call(upstream.link)
             try:
                 return await upstream.send(request, call), call
@@ -64,14 +68,16 @@ class Pool:
                 upstream.close()
 
     def _spare(self, target: Target) -> Http1 | Http2 | None:
-        for upstream in reversed(self._open.get((target.host, target.port, bool(target.protocols)), ())):
-            if upstream.has_room and (target.protocols != HTTP1 or isinstance(upstream, Http1)):
-                return upstream
-        return None
+        candidates = self._open.get(target, [])
+        if target.protocols == HTTP1:
+            # Never the other way round: gRPC must not be sent over HTTP/1.1 to an origin that has HTTP/2.
+            offered_both = self._open.get(Target(target.host, target.port, EITHER), ())
+            candidates = candidates + [each for each in offered_both if isinstance(each, Http1)]
+        return next((upstream for upstream in reversed(candidates) if upstream.has_room), None)
 
     async def _dial(self, target: Target, check: Check) -> Http1 | Http2:
         link = await self._dialer.dial(target, check, self._share)
         tls = link.wire.transport.get_extra_info("ssl_object")
         upstream = Http2(link) if tls and tls.selected_alpn_protocol() == "h2" else Http1(link)
-        self._open.setdefault((target.host, target.port, bool(target.protocols)), []).append(upstream)
+        self._open.setdefault(target, []).append(upstream)
         return upstream

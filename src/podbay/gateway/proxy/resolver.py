@@ -44,13 +44,15 @@ class Resolver:
             with suppress(dns.exception.DNSException, ValueError):
                 self._client.read_resolv_conf(io.StringIO(conf))
 
-    async def resolve(self, name: str) -> list[str]:
+    async def resolve(self, name: str, *, proxied: bool) -> list[str]:
         """Canonical addresses, or none. IPv6 is asked for only when a name has no IPv4."""
         if name in self._hosts:
             return self._hosts[name]
         expiry, addresses = self._cache.get(name, (0.0, []))
         if expiry <= time.monotonic():
             ttl, addresses = await self._ask(name)
+            if proxied and not addresses:
+                ttl = _LONGEST_TTL  # Behind a proxy that is the usual answer, and it can take seconds to get.
             if len(self._cache) >= _CAPACITY:
                 del self._cache[next(iter(self._cache))]
             self._cache[name] = (time.monotonic() + min(ttl, _LONGEST_TTL), addresses)

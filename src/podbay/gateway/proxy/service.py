@@ -7,6 +7,7 @@ import gc
 import socket
 from typing import Any
 
+from podbay.errors import InvalidRequest
 from podbay.gateway.control import Control, Message
 from podbay.gateway.judge import Judge
 from podbay.gateway.policy import Policy
@@ -70,7 +71,13 @@ class Service:
     def _update(self, message: Message) -> None:
         station = self._doorways[message["id"]].station
         station.lookups.add(message["lookups"])
-        station.enforce(Judge(Policy.parse(**message["policy"]), [Secret.parse(**s) for s in message["secrets"]]))
+        try:
+            judge = Judge(Policy.parse(**message["policy"]), [Secret.parse(**each) for each in message["secrets"]])
+        except InvalidRequest as error:
+            # Dying would not help: the next process is given the same terms, and every sandbox would suffer.
+            report(error)
+            judge = Judge(Policy())
+        station.enforce(judge)
 
     def _flush(self) -> None:
         for sandbox_id, doorway in self._doorways.items():

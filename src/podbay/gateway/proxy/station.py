@@ -40,7 +40,7 @@ class Station:
         self.journal.add(decision, time.time())
 
     def refuse(self, subject: Decision, refusal: Refusal) -> Decision:
-        decision = replace(subject, reason=refusal.reason, rule=refusal.rule, detail=refusal.detail)
+        decision = replace(subject, reason=refusal.reason, rule=refusal.rule, detail=refusal.detail, secrets=())
         self.record(decision)
         return decision
 
@@ -68,7 +68,6 @@ class Grant:
         self._station, self._subject, self._decide, self._cut = station, subject, decide, cut
         self._verdict = Verdict(subject.reason, subject.rule)
         self._route: Route | None = None
-        self._recorded = False
 
     def __enter__(self) -> Grant:
         self._station.grants.add(self)
@@ -78,12 +77,15 @@ class Grant:
         self._station.grants.discard(self)
 
     def check(self, route: Route) -> None:
-        """Raises Refusal unless the address may be used. The decision is recorded with the first that may."""
+        """Raises Refusal unless the address may be dialled."""
         self._station.judge.check_route(self._verdict, route, self._subject.port)
-        self._route = route
-        if not self._recorded:
-            self._recorded = True
+
+    def use(self, route: Route) -> None:
+        """Bytes are about to flow. The address is checked again, since the policy may have changed during the dial."""
+        self.check(route)
+        if self._route is None:
             self._station.record(self._subject)
+        self._route = route
 
     def review(self) -> None:
         try:

@@ -13,10 +13,11 @@ from hpack import NeverIndexedHeaderTuple
 from podbay.gateway.headers import Headers
 from podbay.gateway.proxy import http1, http2
 from podbay.gateway.proxy.dialer import Link
+from podbay.gateway.proxy.frames import MOST_STREAMS
 from podbay.gateway.proxy.messages import Body, Fields, Malformed, Request, Response, has_body
 from podbay.gateway.proxy.tasks import Tasks
 
-_WINDOW = 2 * 1024 * 1024
+_WINDOW = 1024 * 1024
 _MOST_INTERIM = 16
 
 
@@ -127,7 +128,8 @@ class Http1(Upstream):
 class Http2(Upstream):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
-        self._session = http2.Session(link.wire, _WINDOW)
+        # Room for every stream, so that responses which a guest leaves unread cannot stall its others.
+        self._session = http2.Session(link.wire, _WINDOW, 2 * MOST_STREAMS * _WINDOW)
         self._tasks.start(self._session.run())
 
     @property
