@@ -53,9 +53,11 @@ class _Tcp(socketserver.ThreadingTCPServer):
 
     def finish_request(self, request, peer):
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(OSError, ValueError):
-            with self.context.wrap_socket(request, server_side=True) if self.context else request as connection:
-                super().finish_request(connection, peer)
+        with suppress(OSError, ValueError), self._secured(request) as connection:
+            super().finish_request(connection, peer)
+
+    def _secured(self, request):
+        return self.context.wrap_socket(request, server_side=True) if self.context else request
 
 
 @contextmanager

@@ -250,6 +250,18 @@ async def test_a_new_policy_cuts_what_it_forbids_and_nothing_else(box, world):
     assert revoked == {"api.example.com", "db.example.com"}
 
 
+async def test_a_new_policy_cuts_an_http2_upload_and_an_address_that_it_now_denies(box, world):
+    await box.allow("*.example.com")
+    chat = f"""const stream = require('http2').connect('https://grpc.example.com').on('error', () => {{}})
+        .request({{':method': 'POST', ':path': '/Echo/Chat', 'content-type': 'application/grpc', te: 'trailers'}})
+        stream.on('error', () => {{}}).on('close', () => console.log('cut')).write(Buffer.alloc(5))
+        stream.once('data', () => fetch('{API}/talking'))"""
+    running = asyncio.gather(box.node(chat), box.status("https://second.example.com/wait"))
+    await until(lambda: len(world.log.requests) == 2)
+    await box.allow("*.example.com", deny=["POST grpc.example.com", SECOND])
+    assert await running == [["cut"], "000"]
+
+
 async def test_udp_goes_nowhere_and_there_is_no_ipv6_even_on_the_public_network(box, world):
     await box.allow(network="public")
     with world.internet.entered(), socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as quic:

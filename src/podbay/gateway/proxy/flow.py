@@ -141,6 +141,7 @@ class Flow:
         judge = self._station.judge
         verdict = judge.terms(host, self._port).reach()
         if verdict.reason.allows and site.agrees(host):
+            self._station.record(Decision("dns", verdict.reason, host, rule=verdict.rule))
             with suppress(Refusal):
                 check = partial(judge.check_route, verdict, port=self._port)
                 return await self._station.pool.protocol(host, self._port, check)
@@ -164,7 +165,7 @@ class Flow:
             ) as grant:
                 link = await station.dialer.dial(Target(host, port, tunnel=True), grant.check, station.share)
                 try:
-                    grant.use(link.route)
+                    grant.use(link.route, link.wire.abort)
                     await relay(await self._open(), link.wire)
                 finally:
                     link.wire.abort()

@@ -17,6 +17,8 @@ from podbay.gateway.proxy.wire import Wire
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _ABSOLUTE = re.compile(r"https?://([^/?]*)(/.*)", re.IGNORECASE)
 _LINGER_SECONDS = 5
+# Some clients offer these with every request. They are left out, and the client carries on in HTTP/1.1.
+_DECLINED = (b"h2c", b"tls/")
 
 
 async def serve_http1(visit: Visit) -> None:
@@ -71,8 +73,7 @@ class _Turn:
         if length or chunked:
             self._upload = _Upload(self._wire, length, chunked)
             self._upload.withheld = b"100-continue" in fields.tokens(b"expect")
-        # An offer of h2c is declined by leaving it out, and the client carries on in HTTP/1.1.
-        upgrade = b",".join(offer for offer in fields.tokens(b"upgrade") if offer != b"h2c") or None
+        upgrade = b",".join(offer for offer in fields.tokens(b"upgrade") if not offer.startswith(_DECLINED)) or None
         self._persists = http1.persists(self._version, fields) and self._method != "CONNECT"
         trailers = b"trailers" in fields.tokens(b"te")
         return Request(self._method, authority, target, fields.passed, length, self._upload, upgrade, trailers)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from podbay.gateway.decisions import Reason, Refusal
+from podbay.gateway.judge import Route
 from podbay.gateway.proxy.dialer import EITHER, HTTP1, Check, Dialer, Target
 from podbay.gateway.proxy.fairness import Share
 from podbay.gateway.proxy.http2 import Refused
@@ -15,10 +17,13 @@ _IDLE_SECONDS = 30
 _MOST_IDLE = 64
 _REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
 
+Use = Callable[[Route, Callable[[], None]], None]
+
 
 class Pool:
     def __init__(self, dialer: Dialer, share: Share) -> None:
         self._dialer, self._share = dialer, share
+        self._closed = False
         self._open: dict[Target, list[Http1 | Http2]] = {}
 
     async def protocol(self, host: str, port: int, check: Check) -> str:
@@ -28,7 +33,7 @@ class Pool:
         upstream = known[-1] if known else await self._dial(target, check)
         return "h2" if isinstance(upstream, Http2) else "http/1.1"
 
-    async def send(self, target: Target, request: Request, check: Check, use: Check) -> tuple[Response, Call]:
+    async def send(self, target: Target, request: Request, check: Check, use: Use) -> tuple[Response, Call]:
         """`check` is asked before a dial, and `use` before each sending. The caller ends the call.
 
         Raises Refusal if the origin is not reached, and OSError if it then fails.
@@ -37,8 +42,8 @@ class Pool:
         while True:
             reused = upstream is not None
             upstream = upstream or await self._dial(target, check)
-            use(upstream.link.route)
             call = Call(upstream.link)
+            use(upstream.link.route, call.end)
             try:
                 return await upstream.send(request, call), call
             except BaseException as error:
@@ -63,6 +68,7 @@ class Pool:
                 del self._open[key]
 
     def close(self) -> None:
+        self._closed = True
         while self._open:
             for upstream in self._open.popitem()[1]:
                 upstream.close()
@@ -77,6 +83,9 @@ class Pool:
 
     async def _dial(self, target: Target, check: Check) -> Http1 | Http2:
         link = await self._dialer.dial(target, check, self._share)
+        if self._closed:
+            link.wire.abort()
+            raise ConnectionAbortedError
         tls = link.wire.transport.get_extra_info("ssl_object")
         upstream = Http2(link) if tls and tls.selected_alpn_protocol() == "h2" else Http1(link)
         self._open.setdefault(target, []).append(upstream)

@@ -68,6 +68,8 @@ class Grant:
         self._station, self._subject, self._decide, self._cut = station, subject, decide, cut
         self._verdict = Verdict(subject.reason, subject.rule)
         self._route: Route | None = None
+        self._revoked = False
+        self._stop: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Grant:
         self._station.grants.add(self)
@@ -78,14 +80,17 @@ class Grant:
 
     def check(self, route: Route) -> None:
         """Raises Refusal unless the address may be dialled."""
+        if self._revoked:
+            # Its task may get one more step before the cancellation reaches it.
+            raise asyncio.CancelledError
         self._station.judge.check_route(self._verdict, route, self._subject.port)
 
-    def use(self, route: Route) -> None:
-        """Bytes are about to flow. The address is checked again, since the policy may have changed during the dial."""
+    def use(self, route: Route, stop: Callable[[], None]) -> None:
+        """Bytes are about to flow, and `stop` ends them at once. The policy may have changed during the dial."""
         self.check(route)
         if self._route is None:
             self._station.record(self._subject)
-        self._route = route
+        self._route, self._stop = route, stop
 
     def review(self) -> None:
         try:
@@ -95,4 +100,6 @@ class Grant:
         except Refusal as refusal:
             self._station.grants.discard(self)
             self._station.refuse(self._subject, Refusal(Reason.REVOKED, f"now {refusal.detail}", refusal.rule))
+            self._revoked = True
+            self._stop()
             self._cut()

@@ -32,7 +32,7 @@ class Call:
         self.answered = False
         self.bad_body: Malformed | None = None
         self.upload: asyncio.Task[None] | None = None
-        self.on_end: Callable[[], None] = lambda: None
+        self.on_end: Callable[[], None] | None = None
 
     def upload_failed(self, error: OSError) -> None:
         # Only reading from the guest raises this one; writing to the origin does not.
@@ -42,7 +42,9 @@ class Call:
     def end(self) -> None:
         if self.upload:
             self.upload.cancel()
-        self.on_end()
+        release, self.on_end = self.on_end, None
+        if release:
+            release()
 
 
 class Upstream:
