@@ -16,6 +16,7 @@ import platformdirs
 
 from podbay import Sandbox
 from podbay.client import local
+from podbay.gateway import Authority
 
 # Everything in it is named by content, so any number of checkouts and runs can share it.
 IMAGES = Path(os.environ.get("PODBAY_TEST_IMAGES") or platformdirs.user_cache_path("podbay-tests") / "images")
@@ -63,6 +64,9 @@ class Home:
         if images:
             images.mkdir(parents=True, exist_ok=True)
             (self.path / "images").symlink_to(images)
+            # Saved machines trust one authority, so folders that share them share that too.
+            Authority.load_or_create(images.with_name("authority.pem"))
+            shutil.copy(images.with_name("authority.pem"), self.path)
         (self.path / "config.toml").write_text(config)
         (self.path / "port").write_text("0")
         self.command = [sys.executable, "-m", "podbay"]

@@ -2,11 +2,22 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from podbay.client.blocking import Files, Process, Sandbox, Watch
+    from podbay.client.blocking import Files, Process, Sandbox, Secret, Watch
     from podbay.client.files import AsyncFiles, AsyncWatch
-    from podbay.client.models import Change, CommandFailed, Entry, Output, ProcessInfo, Result, SandboxInfo
+    from podbay.client.models import (
+        Change,
+        CommandFailed,
+        Decision,
+        Entry,
+        Output,
+        ProcessInfo,
+        Result,
+        SandboxInfo,
+        SecretInfo,
+    )
     from podbay.client.process import AsyncProcess
     from podbay.client.sandbox import AsyncSandbox
+    from podbay.client.secrets import AsyncSecret
     from podbay.errors import (
         CapacityUnavailable,
         Conflict,
@@ -36,11 +47,13 @@ __all__ = [
     "AsyncFiles",
     "AsyncProcess",
     "AsyncSandbox",
+    "AsyncSecret",
     "AsyncWatch",
     "CapacityUnavailable",
     "Change",
     "CommandFailed",
     "Conflict",
+    "Decision",
     "Entry",
     "FailedPrecondition",
     "Files",
@@ -56,6 +69,8 @@ __all__ = [
     "Result",
     "Sandbox",
     "SandboxInfo",
+    "Secret",
+    "SecretInfo",
     "ServiceUnavailable",
     "Unauthorized",
     "Watch",

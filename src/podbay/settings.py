@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import tomllib
+import urllib.request
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from podbay import units
+from podbay import gateway, units
 from podbay.errors import InvalidRequest
 
 Duration = Annotated[float, BeforeValidator(units.seconds)]
@@ -50,6 +51,25 @@ class Limits(Section):
     output_mib: int = Field(1024, ge=1)
 
 
+class GatewaySettings(Section):
+    hosts: dict[str, str] = {}
+    private_networks: list[str] = []
+    rule_sets: dict[str, list[str]] = {}
+    ca_files: list[str] = []
+    nameservers: list[str] = []
+
+    def for_gateway(self, home: Path) -> gateway.Settings:
+        proxies = urllib.request.getproxies_environment()
+        values = self.model_dump()
+        values["ca_files"] = [str(home / os.path.expanduser(name)) for name in self.ca_files]
+        return gateway.Settings(
+            **values,
+            http_proxy=proxies.get("http"),
+            https_proxy=proxies.get("https"),
+            no_proxy=proxies.get("no", ""),
+        )
+
+
 class Settings(Section):
     listen: Annotated[str, AfterValidator(_address)] | None = None
     runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
@@ -57,6 +77,7 @@ class Settings(Section):
     idle_exit: Duration = 300
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    gateway: GatewaySettings = GatewaySettings()
 
 
 def load(home: Path, environment: Mapping[str, str] = os.environ) -> Settings:

@@ -1,13 +1,9 @@
 from contextlib import AsyncExitStack
 
 import pytest
-from hypothesis import settings
 
 from tests.gateway.rig import running
 from tests.gateway.world import small_world
-
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
-settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

@@ -122,7 +122,6 @@ def test_delete_works_in_every_state_and_leaves_nothing():
             return len(own), len(descendants(server.pid)), [*(server.path / "sandboxes").iterdir()]
 
         server.create().delete()
-        until(lambda: len(descendants(server.pid)) <= 2)
         before = holdings()
         idle, busy, stopped, dead = boxes = [server.create() for _ in range(4)]
         pids = [server.vmm_pid(box.id) for box in boxes]

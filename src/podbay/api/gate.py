@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_JSON = 16 * 1024 * 1024
 _TOO_LARGE = f"a JSON body is at most {MAX_JSON} bytes; send large files with PUT"
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
+_UPLOAD = re.compile(r"/v1/(sandboxes/[^/]+/(files|archive)|imports)")
 # A session's routes check their own tokens.
 _OPEN = re.compile(r"/openapi\.json|/healthz|/v1/sessions/[^/]+/(events|attach)")
 
@@ -52,10 +53,9 @@ class Gate:
         try:
             if not _OPEN.fullmatch(scope["path"]):
                 self._context.tokens.require_api(bearer(headers.get(b"authorization", b"").decode("latin-1")))
-            # Only PUT streams its body. Any other is read into memory.
-            await self._app(
-                scope, receive if scope.get("method", "PUT") == "PUT" else _json_only(headers, receive), tagged
-            )
+            # Only uploads stream their bodies. Any other is read into memory.
+            streams = scope["type"] != "http" or (scope["method"] == "PUT" and _UPLOAD.fullmatch(scope["path"]))
+            await self._app(scope, receive if streams else _json_only(headers, receive), tagged)
         except Exception as error:
             status = error.status_code if isinstance(error, HTTPException) else None
             if isinstance(error, HTTPException):

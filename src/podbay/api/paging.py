@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Query
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from podbay.errors import InvalidRequest
@@ -18,7 +18,7 @@ R = TypeVar("R")
 Limit = Annotated[int, Query(ge=0, description="0 means 100, and more than 1000 means 1000")]
 Cursor = Annotated[str | None, Query(max_length=4096)]
 
-_KEY = TypeAdapter(tuple[float, str])
+_KEY = TypeAdapter(tuple[Annotated[float, Field(ge=0, le=2**53)], str])
 _PREFIX = "pc1_"
 
 
@@ -40,6 +40,17 @@ def page(
     if len(rows) > limit:
         following = _PREFIX + base64.urlsafe_b64encode(_KEY.dump_json(key(rows[limit - 1]))).decode().rstrip("=")
     return {"data": [view(row) for row in rows[:limit]], "next_cursor": following}
+
+
+def by_name(limit: int, cursor: str | None, items: Mapping[str, R], view: Callable[[R], T]) -> Page[T]:
+    """For a collection that is small enough to be held in memory."""
+    return page(
+        limit,
+        cursor,
+        lambda key, count: sorted(name for name in items if not key or name > key[1])[:count],
+        lambda name: (0, name),
+        lambda name: view(items[name]),
+    )
 
 
 def _decode(cursor: str) -> tuple[float, str]:

@@ -67,8 +67,8 @@ def frame(kind: bytes, event_id: int | None, data: bytes) -> bytes:
     return b"%bevent: %b\ndata: %b\n\n" % (b"" if event_id is None else b"id: %d\n" % event_id, kind, data)
 
 
-def event(kind: str, /, **fields: object) -> bytes:
-    return frame(kind.encode(), None, json.dumps({"type": kind, **fields}).encode())
+def event(kind: str, event_id: int | None = None, /, **fields: object) -> bytes:
+    return frame(kind.encode(), event_id, json.dumps({"type": kind, **fields}).encode())
 
 
 class Streamed(Response):

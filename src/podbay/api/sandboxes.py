@@ -10,6 +10,7 @@ from podbay.api import paging, views
 from podbay.api.context import context, using
 from podbay.api.fields import KIB, Body, Env, table_within, text_within
 from podbay.api.idempotency import Reply
+from podbay.api.network import Rules
 from podbay.api.responses import EVENT_STREAM, Streamed, documented, event, reply
 from podbay.errors import FailedPrecondition, InvalidRequest, NotFound
 from podbay.machine.driver import Shape
@@ -44,7 +45,7 @@ class Resources(Body):
         return fit(Shape(**{name: value for name, value in self if value is not None}))
 
 
-class CreateSandbox(Body):
+class CreateSandbox(Rules):
     template: Annotated[str, text_within(384)]
     runtime: Literal["firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv", "qemu", "qemu-emulated"] | None = (
         Field(None, description="A preference only. The reply names the runtime that was used.")
@@ -63,10 +64,12 @@ class CreateSandbox(Body):
 async def create_sandbox(request: Request, body: CreateSandbox) -> Response:
     async def create() -> Reply:
         fleet, shape = context(request).fleet, (body.resources or Resources()).shape()
+        access = body.access(fleet.network)
         if not body.prepare and not fleet.catalog.is_ready(body.template, shape):
             raise FailedPrecondition(f"{body.template} is not prepared at this size", reason="template_not_ready")
         metadata = {key: value for key, value in (body.metadata or {}).items() if isinstance(value, str | int)}
-        created = await fleet.create(Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral))
+        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access)
+        created = await fleet.create(order)
         return {**views.accepted(created.operation, created.sandbox.record), "from_pool": created.pooled}
 
     return reply(await context(request).idempotency.once(request, body, create), 202)

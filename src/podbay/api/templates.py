@@ -47,15 +47,8 @@ def _view(template: catalog.Template) -> Template:
 
 @router.get("", response_model=paging.Page[Template])
 async def list_templates(request: Request, limit: paging.Limit = 0, cursor: paging.Cursor = None) -> Response:
-    templates = sorted(context(request).fleet.catalog.templates(), key=lambda template: template.name)
-    found = paging.page(
-        limit,
-        cursor,
-        lambda key, count: [each for each in templates if not key or each.name > key[1]][:count],
-        lambda template: (0, template.name),
-        _view,
-    )
-    return reply(found)
+    templates = {template.name: template for template in context(request).fleet.catalog.templates()}
+    return reply(paging.by_name(limit, cursor, templates, _view))
 
 
 @router.get("/{template}", response_model=Template)

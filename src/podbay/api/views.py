@@ -23,6 +23,23 @@ class Size(TypedDict):
     disk_mib: int
 
 
+class Access(TypedDict):
+    allow: list[str]
+    deny: list[str]
+    network: str
+    secrets: list[str]
+
+
+def access(record: SandboxRecord) -> Access:
+    policy = record.network
+    return Access(
+        allow=policy.get("allow", []),
+        deny=policy.get("deny", []),
+        network=policy.get("network", "none"),
+        secrets=record.secrets,
+    )
+
+
 class Sandbox(TypedDict):
     id: str
     name: str | None
@@ -36,6 +53,7 @@ class Sandbox(TypedDict):
     resources: Size
     metadata: Metadata
     ephemeral: bool
+    network: Access
     created_at: Time
     updated_at: Time
 
@@ -58,6 +76,7 @@ def sandbox(record: SandboxRecord) -> Sandbox:
         resources=Size(vcpu=record.vcpu, memory_mib=record.memory_mib, disk_mib=record.disk_mib),
         metadata=record.metadata,
         ephemeral=record.ephemeral,
+        network=access(record),
         created_at=timestamp(record.created_at),
         updated_at=timestamp(record.updated_at),
     )

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from podbay import units
-from podbay.cli import options, terminal
+from podbay.cli import network, options, terminal
 from podbay.cli.main import OWN_FAILURE
 from podbay.cli.options import Perform
 from podbay.client.blocking import Process, Sandbox
@@ -55,6 +55,7 @@ def run(parser: ArgumentParser) -> Perform:
                 except PodbayError as error:
                     options.note(f"could not copy out {source}: {error}")
                     status = status or OWN_FAILURE
+            network.report_refusals(sandbox)
         return status
 
     return perform

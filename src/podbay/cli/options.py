@@ -60,11 +60,24 @@ def add_size(parser: ArgumentParser) -> None:
     parser.add_argument("--disk", type=checked(units.mebibytes), help="default 10G")
 
 
+def add_rules(parser: ArgumentParser) -> None:
+    about = "such as example.com, 'GET example.com/path', tcp://example.com:22 or @rule-set"
+    parser.add_argument("--allow", action="append", default=[], metavar="RULE", help=about)
+    parser.add_argument("--deny", action="append", default=[], metavar="RULE", help="wins over --allow and --net")
+    parser.add_argument("--net", choices=["public", "none"], type=str.lower, help="public opens the public internet")
+    parser.add_argument("--secret", action="append", default=[], metavar="NAME", help="attach it, and allow its hosts")
+
+
+def rules(arguments: Namespace) -> dict[str, Any]:
+    return {"allow": arguments.allow, "deny": arguments.deny, "network": arguments.net, "secrets": arguments.secret}
+
+
 def add_creation(parser: ArgumentParser) -> None:
     parser.add_argument("--template", default="base")
     parser.add_argument("--name")
     add_size(parser)
     add_env(parser)
+    add_rules(parser)
     parser.add_argument("--metadata", action="append", default=[], type=assignment, metavar="KEY=VALUE")
     about = "copy a file, or a folder's contents, into the sandbox"
     parser.add_argument("--copy", action="append", default=[], type=copy_pair, metavar="SRC:DST", help=about)
@@ -82,6 +95,7 @@ def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
         env=dict(arguments.env),
         metadata=dict(arguments.metadata),
         ephemeral=ephemeral,
+        **rules(arguments),
     )
     try:
         for source, target in arguments.copy:

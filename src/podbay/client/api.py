@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -30,6 +30,21 @@ def error_from(fields: Json) -> PodbayError:
 
 def present(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def listed(values: Sequence[str]) -> list[str]:
+    """A lone string is one value, not a list of letters."""
+    return [values] if isinstance(values, str) else [*values]
+
+
+class Resource:
+    """A class whose methods start from nothing, and so have to choose a transport."""
+
+    @staticmethod
+    def _transport() -> Transport:
+        from podbay.client.aio import ASYNC
+
+        return ASYNC
 
 
 class Api:

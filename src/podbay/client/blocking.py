@@ -6,10 +6,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from podbay.client.api import Resource
 from podbay.client.files import AsyncFiles, AsyncWatch
 from podbay.client.models import Change, Output
 from podbay.client.process import AsyncProcess
 from podbay.client.sandbox import AsyncSandbox
+from podbay.client.secrets import AsyncSecret
 from podbay.client.transport import BLOCKING, Transport
 
 P = ParamSpec("P")
@@ -139,10 +141,26 @@ class Files(_Twin[AsyncFiles]):
     download = _plain(AsyncFiles.download)
 
 
-class _Blocking(AsyncSandbox):
+class _Blocking(Resource):
     @staticmethod
     def _transport() -> Transport:
         return BLOCKING
+
+
+class _Sandboxes(_Blocking, AsyncSandbox):
+    pass
+
+
+class _Secrets(_Blocking, AsyncSecret):
+    pass
+
+
+class Secret:
+    __doc__ = AsyncSecret.__doc__
+
+    set = staticmethod(_static(_Secrets.set, _same))
+    list = staticmethod(_static(_Secrets.list, _same))
+    delete = staticmethod(_static(_Secrets.delete, _same))
 
 
 def _sandbox(core: AsyncSandbox) -> Sandbox:
@@ -157,15 +175,19 @@ class Sandbox(_Twin[AsyncSandbox]):
         self.id, self.name, self.runtime, self.from_pool = core.id, core.name, core.runtime, core.from_pool
         self.files = Files(core.files)
 
-    create = staticmethod(_static(_Blocking.create, _sandbox))
-    connect = staticmethod(_static(_Blocking.connect, _sandbox))
-    list = staticmethod(_static(_Blocking.list, _same))
+    create = staticmethod(_static(_Sandboxes.create, _sandbox))
+    connect = staticmethod(_static(_Sandboxes.connect, _sandbox))
+    list = staticmethod(_static(_Sandboxes.list, _same))
     info = _plain(AsyncSandbox.info)
     delete = _plain(AsyncSandbox.delete)
     run = _plain(AsyncSandbox.run)
     start = _giving(AsyncSandbox.start, Process)
     process = _giving(AsyncSandbox.process, Process)
     processes = _plain(AsyncSandbox.processes)
+    set_network = _plain(AsyncSandbox.set_network)
+    audit = _plain(AsyncSandbox.audit)
+    follow_audit = _yielding(AsyncSandbox.follow_audit)
+    suggest_policy = _plain(AsyncSandbox.suggest_policy)
 
     def __enter__(self) -> Self:
         return self

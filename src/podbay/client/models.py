@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from podbay.errors import PodbayError
 
-T = TypeVar("T", "SandboxInfo", "ProcessInfo", "Entry", "Change")
+T = TypeVar("T", "SandboxInfo", "ProcessInfo", "Entry", "Change", "Decision", "SecretInfo")
 
 
 def build(kind: type[T], fields: Mapping[str, Any]) -> T:
@@ -25,6 +25,7 @@ class SandboxInfo(NamedTuple):
     resources: dict[str, int]
     metadata: dict[str, str | int | bool]
     ephemeral: bool
+    network: dict[str, Any]
     created_at: str
     updated_at: str
 
@@ -60,6 +61,36 @@ class Change(NamedTuple):
     path: str
     kind: str
     """`created`, `modified`, `removed`, `renamed` (away from this path) or `chmod`."""
+
+
+class Decision(NamedTuple):
+    """What the gateway did with `count` alike look-ups, connections or requests."""
+
+    time: str
+    allowed: bool
+    reason: str
+    kind: str
+    target: str
+    host: str
+    port: int
+    method: str
+    path: str
+    rule: str
+    detail: str
+    secrets: list[str]
+    count: int  # type: ignore[assignment]
+    permit: str | None
+    """The rule that would have allowed it."""
+
+
+class SecretInfo(NamedTuple):
+    name: str
+    hosts: list[str]
+    env: str
+    header: str | None
+    placeholder: str
+    created_at: str
+    updated_at: str
 
 
 class Output(str):

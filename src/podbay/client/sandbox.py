@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import builtins
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Self, TypedDict, Unpack
 
-from podbay.client.api import Api, Events, Json, present, segment
+from podbay.client.api import Api, Events, Json, Resource, listed, present, segment
 from podbay.client.files import AsyncFiles
-from podbay.client.models import Output, ProcessInfo, Result, SandboxInfo, build
+from podbay.client.models import Decision, Output, ProcessInfo, Result, SandboxInfo, build
 from podbay.client.opening import opening
 from podbay.client.process import AsyncProcess
-from podbay.client.transport import Transport
 from podbay.errors import FailedPrecondition, NotFound, PodbayError
 
 Metadata = Mapping[str, str | int | bool]
@@ -30,7 +29,7 @@ class CommandOptions(TypedDict, total=False):
     tag: str | None
 
 
-class AsyncSandbox:
+class AsyncSandbox(Resource):
     """Leaving an `async with` block deletes it. Otherwise it lives until `delete`."""
 
     def __init__(self, api: Api, fields: Json) -> None:
@@ -41,12 +40,6 @@ class AsyncSandbox:
         self._api, self._path = api, f"/v1/sandboxes/{self.id}"
         self._hold: Events | None = None
         self.files = AsyncFiles(api, self._path)
-
-    @staticmethod
-    def _transport() -> Transport:
-        from podbay.client.aio import ASYNC
-
-        return ASYNC
 
     @classmethod
     @opening
@@ -61,6 +54,10 @@ class AsyncSandbox:
         env: Mapping[str, str] | None = None,
         metadata: Metadata | None = None,
         ephemeral: bool = False,
+        allow: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        network: str | None = None,
+        secrets: Sequence[str] = (),
         url: str | None = None,
         token: str | None = None,
     ) -> AsyncSandbox:
@@ -69,6 +66,7 @@ class AsyncSandbox:
         resources = present(vcpu=cpus, memory_mib=memory_mib, disk_mib=disk_mib)
         order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
         order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
+        order |= _rules(allow, deny, network, secrets)
         try:
             accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
         except FailedPrecondition as error:
@@ -164,6 +162,34 @@ class AsyncSandbox:
         """The commands that are running, oldest first; with `ended`, the others too."""
         return [build(ProcessInfo, fields) for fields in await self._api.pages(f"{self._path}/processes", all=ended)]
 
+    async def set_network(
+        self,
+        *,
+        allow: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        network: str | None = None,
+        secrets: Sequence[str] = (),
+    ) -> None:
+        """Replace its rules and its secrets. When this returns they are enforced, on open connections too."""
+        await self._api.call("PUT", f"{self._path}/network", _rules(allow, deny, network, secrets))
+
+    async def audit(self, *, allowed: bool | None = None) -> builtins.list[Decision]:
+        """The gateway's decisions, oldest first."""
+        return [build(Decision, fields) for fields in await self._api.pages(f"{self._path}/audit", allowed=allowed)]
+
+    async def follow_audit(self) -> AsyncGenerator[Decision]:
+        """The decisions so far, and then each as it is made, until the sandbox is deleted."""
+        with closing(await self._api.events("GET", f"{self._path}/audit/events")) as events:
+            while event := await events.next():
+                yield build(Decision, event.fields)
+
+    async def suggest_policy(self, *, refused: bool = True, save: str | None = None) -> builtins.list[str]:
+        """The smallest allowlist that would have served. With `save`, it can later be allowed as `@name`."""
+        found = await self._api.call("GET", f"{self._path}/audit:suggest", query={"refused": refused})
+        if save is not None:
+            await self._api.call("PUT", f"/v1/rule-sets/{segment(save)}", {"rules": found["allow"]})
+        return [*found["allow"]]
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -172,6 +198,11 @@ class AsyncSandbox:
 
     def __repr__(self) -> str:
         return f"<sandbox {self.id}>"
+
+
+def _rules(allow: Sequence[str], deny: Sequence[str], network: str | None, secrets: Sequence[str]) -> Json:
+    lists = {"allow": allow, "deny": deny, "secrets": secrets}
+    return present(network=network) | {name: listed(each) for name, each in lists.items() if each}
 
 
 def _request(command: str | Sequence[str], stdin: bool, **options: Unpack[CommandOptions]) -> Json:

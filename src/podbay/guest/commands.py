@@ -16,10 +16,10 @@ from podbay.guest.spawn import locate, spawn
 from podbay.guest.stdio import Stdio
 from podbay.wire import Json
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NOT_RUNNABLE = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.ENOEXEC: 126, errno.ELOOP: 126}
 _STRAGGLERS = 0.2
 
+_defaults = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 # A command stays here while any of its processes lives, so that a kill also reaches those left in the background.
 _commands: dict[str, Command] = {}
 
@@ -34,7 +34,7 @@ class Command:
         argv = request["command"]
         if isinstance(argv, str):
             argv = ["/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh", "-c", argv]
-        variables = {"PATH": _PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name, "LANG": "C.UTF-8"}
+        variables = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name, **_defaults}
         if self.stdio.terminal is not None:
             variables["TERM"] = "xterm-256color"
         variables |= request["env"]
@@ -115,6 +115,12 @@ def _not_started(stream: Stream, error: OSError, user: users.User, cwd: str) -> 
     stream.note({"pid": None, "cwd": cwd})
     stream.send(wire.ERRORS, os.fsencode(f"podbay: {error.filename[:4096]}: {error.strerror}\n"))
     return {"code": _NOT_RUNNABLE[error.errno], "timed_out": False, "oom": False}
+
+
+def configure(stream: Stream, request: Json) -> Json:
+    """Set variables for every command, which then need not travel with each."""
+    _defaults.update(request["env"])
+    return {}
 
 
 def send_signal(stream: Stream, request: Json) -> Json:

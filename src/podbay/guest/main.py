@@ -20,6 +20,7 @@ from podbay.guest.ports import open_port
 OPERATIONS: dict[str, Operation] = {
     "identify": identity.identify,
     "grow": boot.grow_disk,
+    "configure": commands.configure,
     "run": commands.run,
     "signal": commands.send_signal,
     "resize": commands.resize,

@@ -53,7 +53,7 @@ class Commands:
         if len(self.running) >= MAX_RUNNING:
             raise RateLimited(f"a sandbox runs at most {MAX_RUNNING} commands at once")
         process_id, stdin = ordered_id("proc"), command.stdin or command.pty is not None
-        request = vars(command) | {"id": process_id, "env": {**self._sandbox.record.env, **command.env}, "stdin": stdin}
+        request = vars(command) | {"id": process_id, "env": {**self._sandbox.env, **command.env}, "stdin": stdin}
         stream = await (await self._sandbox.channel()).open("run", **request)
         # The row is written while the guest is starting the program.
         record = ProcessRecord(

@@ -11,12 +11,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from podbay.errors import Conflict, InvalidRequest, NotFound, PodbayError
+from podbay.gateway import Secret
 from podbay.ids import ordered_id
 from podbay.machine.cell import Cell
 from podbay.machine.driver import Shape
+from podbay.machine.jail import Jail
 from podbay.machine.vm import Vm
 from podbay.sandboxes.capacity import Capacity
 from podbay.sandboxes.lifecycle import State
+from podbay.sandboxes.network import Access, Network
 from podbay.sandboxes.pool import Pool
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.settings import Settings
@@ -40,6 +43,7 @@ class Order:
     env: dict[str, str] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=dict)
     ephemeral: bool = False
+    access: Access = field(default_factory=Access)
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,11 @@ def fit(shape: Shape) -> Shape:
 
 
 class Fleet:
-    def __init__(self, folder: Path, settings: Settings, ledger: Ledger, catalog: Catalog) -> None:
+    def __init__(self, folder: Path, settings: Settings, ledger: Ledger, catalog: Catalog, network: Network) -> None:
         folder.mkdir(exist_ok=True)
-        self.ledger, self.catalog = ledger, catalog
+        self.ledger, self.catalog, self.network = ledger, catalog, network
         self.capacity = Capacity(folder, settings.limits)
-        self.pool = Pool(folder, settings.pool, self.capacity)
+        self.pool = Pool(folder, settings.pool, self.capacity, network)
         self._folder, self._settings = folder, settings
         self._sandboxes: dict[str, Sandbox] = {}
 
@@ -102,6 +106,7 @@ class Fleet:
             env=order.env,
             metadata=order.metadata,
             ephemeral=order.ephemeral,
+            **order.access.as_columns(),
             created_at=now,
             updated_at=now,
         )
@@ -113,10 +118,12 @@ class Fleet:
             raise
         sandbox = self._enrol(record)
         sandbox.run_on(fresh.vm)
+        if order.access != Access():
+            await self.network.enforce(record)
         return Created(sandbox, operation, fresh.pooled)
 
     def _enrol(self, record: SandboxRecord) -> Sandbox:
-        sandbox = Sandbox(record, self._folder / record.id, self.ledger, self._settings.limits)
+        sandbox = Sandbox(record, self._folder / record.id, self.ledger, self._settings.limits, self.network)
         self._sandboxes[record.id] = sandbox
         return sandbox
 
@@ -127,6 +134,32 @@ class Fleet:
         operation = operation_on(sandbox.record, "delete", started)
         self.ledger.add_operation(operation)
         return operation
+
+    async def set_access(self, sandbox: Sandbox, access: Access) -> None:
+        """Returns when it is enforced, and would be after a power cut."""
+        try:
+            self.ledger.update_sandbox(sandbox.record, **access.as_columns())
+        finally:
+            await self.network.enforce(sandbox.record)
+        await self.ledger.database.sync()
+
+    async def set_secret(self, secret: Secret) -> None:
+        self.network.vault.put(secret)
+        await asyncio.gather(*(self.network.enforce(each.record) for each in self._holders(secret.name)))
+        await self.ledger.database.sync()
+
+    async def remove_secret(self, name: str) -> None:
+        """Its holders lose it for good: a later secret of the same name is not theirs."""
+        self.network.vault.get(name)
+        holders = [sandbox.record for sandbox in self._holders(name)]
+        for record in holders:
+            self.ledger.update_sandbox(record, secrets=[each for each in record.secrets if each != name])
+        self.network.vault.remove(name)
+        await asyncio.gather(*map(self.network.enforce, holders))
+        await self.ledger.database.sync()
+
+    def _holders(self, secret: str) -> list[Sandbox]:
+        return [sandbox for sandbox in self._sandboxes.values() if secret in sandbox.record.secrets]
 
     async def recover(self) -> None:
         """Take back what the last server left, and clear away VMs that had no owner yet."""
@@ -146,6 +179,9 @@ class Fleet:
         if cell and sandbox.record.state == State.RUNNING:
             with suppress(OSError, PodbayError):
                 vm = Vm(await (await self.catalog.driver(sandbox.record.runtime)).adopt(cell))
+                await Jail.reopen(cell)
+                self.network.attach(sandbox.id, vm)
+                await self.network.enforce(sandbox.record, lookups_of=sandbox.id)
                 sandbox.commands.adopt(vm.channel, "")
                 sandbox.run_on(vm)
                 vm.reconnect()

@@ -16,6 +16,7 @@ from podbay.errors import PodbayError
 from podbay.ids import random_id
 from podbay.machine.vm import Vm
 from podbay.sandboxes.capacity import IDLE_VM_MIB, Capacity
+from podbay.sandboxes.network import Network
 from podbay.settings import PoolSettings
 from podbay.templates.origins import Origin
 
@@ -49,7 +50,8 @@ def hostname(sandbox_id: str) -> str:
 
 
 class Pool:
-    def __init__(self, folder: Path, settings: PoolSettings, capacity: Capacity) -> None:
+    def __init__(self, folder: Path, settings: PoolSettings, capacity: Capacity, network: Network) -> None:
+        self._network = network
         self._folder, self._settings, self._capacity = folder, settings, capacity
         self._shelves: dict[Origin, _Shelf] = {}
         self._wanted = asyncio.Event()
@@ -79,6 +81,7 @@ class Pool:
             return await self._start(origin, for_stock=False)
 
     async def discard(self, fresh: Fresh) -> None:
+        self._network.detach(fresh.id)
         await fresh.vm.destroy()
         shutil.rmtree(self._folder / fresh.id, ignore_errors=True)
 
@@ -128,6 +131,7 @@ class Pool:
         try:
             vm = await Vm.restore(origin.driver, folder, origin.blueprint, origin.saved, idle=for_stock)
             async with vm.starting():
+                self._network.attach(sandbox_id, vm)
                 await vm.identify(hostname(sandbox_id))
                 if for_stock:
                     for command in _WARM_UP:
@@ -136,6 +140,7 @@ class Pool:
                     await vm.freeze()
                     vm.machine.cell.yield_to_others(False)
         except BaseException:
+            self._network.detach(sandbox_id)
             shutil.rmtree(folder, ignore_errors=True)
             raise
         return Fresh(sandbox_id, vm, for_stock)

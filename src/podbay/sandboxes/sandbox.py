@@ -18,6 +18,7 @@ from podbay.sandboxes import lifecycle
 from podbay.sandboxes.commands import Commands
 from podbay.sandboxes.files import Files
 from podbay.sandboxes.lifecycle import State
+from podbay.sandboxes.network import Network
 from podbay.settings import Limits
 from podbay.store.ledger import Ledger
 from podbay.store.records import SandboxRecord
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Sandbox:
-    def __init__(self, record: SandboxRecord, folder: Path, ledger: Ledger, limits: Limits) -> None:
+    def __init__(self, record: SandboxRecord, folder: Path, ledger: Ledger, limits: Limits, network: Network) -> None:
         self.id = record.id
         self.record = record
         self.folder = folder
@@ -36,8 +37,12 @@ class Sandbox:
         self.used_at = time.monotonic()
         self.gone = asyncio.Event()
         """Set when it has been deleted, or this server has let go of it."""
-        self._ledger = ledger
+        self._ledger, self._network = ledger, network
         self._changing = asyncio.Lock()
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.record.env | self._network.placeholders(self.record)
 
     def files(self, user: str | None = None) -> Files:
         return Files(self, user)
@@ -65,6 +70,7 @@ class Sandbox:
     def fail(self, reason: str) -> None:
         if "fail" in lifecycle.MOVES[self.record.state]:
             log.warning("%s failed: %s", self.id, reason)
+            self._network.detach(self.id)
             self._move("fail", failure=reason)
 
     def _move(self, move: str, **changes: object) -> None:
@@ -75,6 +81,7 @@ class Sandbox:
     async def delete(self) -> None:
         if self.record.state != State.DELETED:
             self._move("delete")
+        self._network.detach(self.id)
         if self.vm:
             await self.vm.destroy()
         async with self._changing:
@@ -85,6 +92,7 @@ class Sandbox:
                 self._ledger.remove_sandbox(self.id)
                 self.record.state = lifecycle.after(self.record.state, "forget")
                 self.gone.set()
+                self._network.audit.notify(self.id)
 
     async def release(self) -> None:
         """Let go of it, still running, for the next server."""
@@ -92,3 +100,4 @@ class Sandbox:
             self.vm.release(ServiceUnavailable("the server is stopping"))
         await self.commands.settle()
         self.gone.set()
+        self._network.audit.notify(self.id)

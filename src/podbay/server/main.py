@@ -20,10 +20,13 @@ from podbay import home as state
 from podbay import settings as configuration
 from podbay.api import app
 from podbay.errors import PodbayError
+from podbay.gateway import Authority, guest_roots
 from podbay.machine import runtimes
 from podbay.machine.driver import Shape
 from podbay.sandboxes.fleet import Fleet
-from podbay.server.claim import Claim, claim
+from podbay.sandboxes.network import Network
+from podbay.sandboxes.vault import Vault
+from podbay.server.claim import Claim, claim, kept_secret
 from podbay.settings import Settings
 from podbay.store.database import Database
 from podbay.store.ledger import Ledger
@@ -63,9 +66,12 @@ async def _run(
     async with AsyncExitStack() as stack:
         database = Database(home / "podbay.db")
         stack.callback(database.close)
-        catalog = Catalog((home / "images").resolve(), settings, claimed.exposed)
+        rules, authority = settings.gateway.for_gateway(home), Authority.load_or_create(home / "authority.pem")
+        vault = Vault(database, kept_secret(home / "secrets.key", os.urandom(32)))
+        network = await stack.enter_async_context(Network(rules, authority, database, vault))
+        catalog = Catalog((home / "images").resolve(), settings, claimed.exposed, guest_roots(rules, authority))
         stack.push_async_callback(catalog.close)
-        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog)
+        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network)
         await fleet.recover()
         gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])])
         http = _Http(_http_config(gate))

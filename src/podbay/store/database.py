@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import alembic.command
 import alembic.config
 import alembic.util
-from sqlalchemy import URL, Connection, create_engine
+from sqlalchemy import URL, Connection, Executable, create_engine
 from sqlalchemy.exc import OperationalError
 
 from podbay.errors import FailedPrecondition, ServiceUnavailable
@@ -76,3 +77,17 @@ class Database:
     def close(self) -> None:
         self._connection.close()
         self._engine.dispose()
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._transaction = database.transaction
+
+    def _rows(self, statement: Executable, **parameters: object) -> Sequence[Any]:
+        with self._transaction() as connection:
+            return connection.execute(statement, parameters).mappings().all()
+
+    def _change(self, statement: Executable, values: Mapping[str, object] | None = None) -> int:
+        with self._transaction() as connection:
+            return connection.execute(statement, values).rowcount

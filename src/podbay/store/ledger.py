@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, select, tuple_
 from sqlalchemy.exc import IntegrityError
 
 from podbay.errors import Conflict
-from podbay.store.database import Database
+from podbay.store.database import Queries
 from podbay.store.records import TENANT, OperationRecord, ProcessRecord, SandboxRecord
 from podbay.store.schema import labels, operations, processes, replies, sandboxes
 
@@ -27,19 +27,7 @@ _REPLY = select(replies).where(replies.c.tenant == TENANT, replies.c.key == bind
 _OWN = select(sandboxes).where(sandboxes.c.tenant == TENANT)
 
 
-class Ledger:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self._transaction = database.transaction
-
-    def _rows(self, statement: Any, **parameters: object) -> Sequence[Any]:
-        with self._transaction() as connection:
-            return connection.execute(statement, parameters).mappings().all()
-
-    def _change(self, statement: Any, values: Mapping[str, object] | None = None) -> None:
-        with self._transaction() as connection:
-            connection.execute(statement, values)
-
+class Ledger(Queries):
     def add_sandboxes(self, records: Sequence[SandboxRecord], operation: OperationRecord) -> None:
         pairs = [
             {"sandbox_id": record.id, "key": key, "value": value if isinstance(value, str) else json.dumps(value)}

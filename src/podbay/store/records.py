@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TypedDict
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 TENANT = "default"
 NODE = "local"
@@ -29,6 +29,9 @@ class SandboxRecord:
     ephemeral: bool
     created_at: float
     updated_at: float
+    network: dict[str, Any] = field(default_factory=dict)
+    """Its policy, as the arguments of `Policy.parse`."""
+    secrets: list[str] = field(default_factory=list)
     failure: str | None = None
     tenant: str = TENANT
     node: str = NODE

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -25,6 +38,8 @@ sandboxes = Table(
     Column("env", JSON, nullable=False),
     Column("metadata", JSON, nullable=False),
     Column("ephemeral", Boolean, nullable=False),
+    Column("network", JSON, nullable=False, server_default="{}"),
+    Column("secrets", JSON, nullable=False, server_default="[]"),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Index("sandboxes_by_name", "tenant", "name", unique=True),
@@ -79,4 +94,31 @@ replies = Table(
     Column("fingerprint", Text, nullable=False),
     Column("reply", JSON, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)
+
+rule_sets = Table(
+    "rule_sets",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("rules", JSON, nullable=False),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("allowed", Boolean, nullable=False),
+    Column("decision", JSON, nullable=False),
 )

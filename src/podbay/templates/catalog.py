@@ -32,8 +32,9 @@ class Template:
 
 
 class Catalog:
-    def __init__(self, images: Path, settings: Settings, exposed: bool) -> None:
-        self.images = images
+    def __init__(self, images: Path, settings: Settings, exposed: bool, roots: str = "") -> None:
+        """`roots` are the certificates that guests trust."""
+        self.images, self.roots = images, roots
         self.jobs = Jobs()
         self._settings, self._exposed = settings, exposed
         self._jails: dict[kit.Kit, Jail] = {}
@@ -64,7 +65,7 @@ class Catalog:
                 (blueprint, choice.driver),
                 f"{name} with {shape.vcpu} vCPU and {shape.memory_mib} MiB",
                 lambda report: origins.save(
-                    self.images, choice.driver, blueprint, debian.BUILT_IN[name].warm_up, report
+                    self.images, choice.driver, blueprint, debian.BUILT_IN[name].warm_up, self.roots, report
                 ),
             )
             self._origins[reference, shape] = Origin(f"{name}:latest", choice.driver, blueprint, saved)

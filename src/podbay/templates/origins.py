@@ -6,11 +6,14 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from podbay import wire
+from podbay.gateway import trust_environment
 from podbay.machine import builds
 from podbay.machine.driver import Blueprint, Driver, Shape
 from podbay.machine.vm import Vm
 
 SMALLEST_DISK_MIB = 64
+_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _FILES = ("memory", "state", "disk")
 
 
@@ -31,8 +34,18 @@ def _as_booted(shape: Shape) -> Shape:
     return replace(shape, disk_mib=Shape.disk_mib if shape.disk_mib >= Shape.disk_mib else SMALLEST_DISK_MIB)
 
 
+async def trust(vm: Vm, roots: str) -> None:
+    """Make a guest trust the gateway and what the host trusts. The second copy outlasts `update-ca-certificates`."""
+    for path in (_BUNDLE, "/usr/local/share/ca-certificates/podbay.crt"):
+        with await vm.channel.open("write", path=path) as stream:
+            await stream.send_data(roots.encode())
+            await stream.send(wire.END)
+            await stream.note()
+    await vm.channel.call("configure", env=trust_environment(_BUNDLE))
+
+
 async def save(
-    images: Path, driver: Driver, blueprint: Blueprint, warm_up: tuple[str, ...], report: builds.Report
+    images: Path, driver: Driver, blueprint: Blueprint, warm_up: tuple[str, ...], roots: str, report: builds.Report
 ) -> Path:
     blueprint = replace(blueprint, shape=_as_booted(blueprint.shape))
 
@@ -44,6 +57,7 @@ async def save(
         async with vm.starting():
             report("warming up")
             await vm.identify("podbay-000000000000")
+            await trust(vm, roots)
             # The repeats let the agent's interpreter specialize its code now, in pages that will be shared.
             commands: list[str | list[str]] = [["true"]] * 12
             for command in [*warm_up, *commands, "sync"]:
@@ -58,6 +72,6 @@ async def save(
             (scratch / name).rename(folder / name).chmod(0o644)
         shutil.rmtree(scratch)
 
-    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up)
+    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up, roots)
     name = builds.fingerprint(driver.name, driver.signature(blueprint.shape), *parts)
     return await builds.once(images / "machines" / name, build)

@@ -1,0 +1,151 @@
+"""Routes for a sandbox's network rules and audit, and for saved rule sets."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from podbay import gateway
+from podbay.api import paging, views
+from podbay.api.context import context
+from podbay.api.fields import Body, Time, text_within, timestamp
+from podbay.api.output import last_event_id
+from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply
+from podbay.errors import InvalidRequest
+from podbay.sandboxes.network import Access, Network
+
+router = APIRouter(prefix="/v1", tags=["network"])
+
+Texts = Annotated[list[Annotated[str, text_within(2048)]], Field(max_length=1024)]
+
+
+class Rules(Body):
+    allow: Texts | None = None
+    deny: Texts | None = None
+    network: Literal["public", "none"] | None = None
+    secrets: Annotated[Texts, Field(max_length=64)] | None = None
+    network_policy: dict[str, Any] | None = Field(None, description="SPACE's form, in place of allow, deny and network")
+
+    def access(self, network: Network) -> Access:
+        if self.network_policy is None:
+            policy = network.policy(self.allow or (), self.deny or (), self.network)
+        elif self.allow or self.deny or self.network:
+            raise InvalidRequest(
+                "give network_policy, or allow, deny and network, but not both", field="network_policy"
+            )
+        else:
+            policy = gateway.Policy.from_space(self.network_policy)
+        return network.access(policy, self.secrets or ())
+
+
+class RuleSet(Body):
+    rules: Texts
+
+
+class Decision(TypedDict):
+    time: Time
+    allowed: bool
+    reason: str
+    kind: str
+    target: str
+    host: str
+    port: int
+    method: str
+    path: str
+    rule: str
+    detail: str
+    secrets: list[str]
+    inert: list[str]
+    count: int
+    permit: str | None
+
+
+class Suggestion(TypedDict):
+    allow: list[str]
+
+
+def _view(decision: gateway.Decision) -> dict[str, Any]:
+    return decision.as_json() | {"time": timestamp(decision.time), "target": decision.target}
+
+
+@router.get("/sandboxes/{sandbox}/network", response_model=views.Access)
+async def get_network(request: Request, sandbox: str) -> Response:
+    return reply(views.access(context(request).fleet.get(sandbox).record))
+
+
+@router.put("/sandboxes/{sandbox}/network", response_model=views.Access)
+async def set_network(request: Request, sandbox: str, body: Rules) -> Response:
+    """Replaces the rules and the secrets. They are enforced, on open connections too, before the reply."""
+    fleet = context(request).fleet
+    box = fleet.get(sandbox)
+    await fleet.set_access(box, body.access(fleet.network))
+    return reply(views.access(box.record))
+
+
+async def _flushed(request: Request, sandbox: str) -> tuple[Network, str]:
+    fleet = context(request).fleet
+    sandbox_id = fleet.get(sandbox).id
+    await fleet.network.gateway.flush()
+    return fleet.network, sandbox_id
+
+
+@router.get("/sandboxes/{sandbox}/audit", response_model=paging.Page[Decision])
+async def list_decisions(
+    request: Request, sandbox: str, limit: paging.Limit = 0, cursor: paging.Cursor = None, allowed: bool | None = None
+) -> Response:
+    """Oldest first."""
+    network, sandbox_id = await _flushed(request, sandbox)
+    found = paging.page(
+        limit,
+        cursor,
+        lambda key, count: network.audit.read(sandbox_id, int(key[0]) if key else 0, count, allowed),
+        lambda row: (row[0], ""),
+        lambda row: _view(row[1]),
+    )
+    return reply(found)
+
+
+@router.get(
+    "/sandboxes/{sandbox}/audit/events", response_class=Response, responses=documented(EVENT_STREAM, "Decisions")
+)
+async def follow_decisions(request: Request, sandbox: str) -> Response:
+    """From the oldest that is kept, or from after `Last-Event-ID`."""
+    fleet, after = context(request).fleet, last_event_id(request) or 0
+    box = fleet.get(sandbox)
+
+    async def events() -> AsyncGenerator[bytes]:
+        yield b": following\n\n"
+        async with aclosing(fleet.network.audit.follow(box.id, after, box.gone)) as batches:
+            async for batch in batches:
+                yield b"".join(event("decision", number, **_view(decision)) for number, decision in batch)
+
+    return Streamed(events(), EVENT_STREAM)
+
+
+@router.get("/sandboxes/{sandbox}/audit:suggest", response_model=Suggestion)
+async def suggest_policy(request: Request, sandbox: str, refused: bool = True) -> Response:
+    """The smallest allowlist that would have served. With `refused`, it covers what only lacked a rule."""
+    network, sandbox_id = await _flushed(request, sandbox)
+    return reply(
+        Suggestion(allow=gateway.suggest([each for _, each in network.audit.read(sandbox_id)], refused=refused))
+    )
+
+
+@router.get("/rule-sets", response_model=dict[str, list[str]])
+async def list_rule_sets(request: Request) -> Response:
+    return reply(context(request).fleet.network.rule_sets())
+
+
+@router.put("/rule-sets/{name}", response_model=Ok)
+async def save_rule_set(request: Request, name: str, body: RuleSet) -> Response:
+    context(request).fleet.network.save_rule_set(name, body.rules)
+    return ok()
+
+
+@router.delete("/rule-sets/{name}", response_model=Ok)
+async def delete_rule_set(request: Request, name: str) -> Response:
+    context(request).fleet.network.save_rule_set(name, None)
+    return ok()

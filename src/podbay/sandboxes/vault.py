@@ -1,0 +1,58 @@
+"""Secrets at rest. Each is sealed together with its hosts, so editing the database cannot point one elsewhere."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from podbay.errors import FailedPrecondition, NotFound
+from podbay.gateway import Secret
+from podbay.store.database import Database
+from podbay.store.network import NetworkLedger, SealedSecret
+
+_FORMAT = b"\x01"
+_NONCE = 12
+
+
+class Kept(NamedTuple):
+    secret: Secret
+    created_at: float
+    updated_at: float
+
+
+class Vault:
+    def __init__(self, database: Database, key: bytes) -> None:
+        self._ledger, self._cipher = NetworkLedger(database), AESGCM(key)
+        self.kept = {row.name: Kept(self._open(row), row.created_at, row.updated_at) for row in self._ledger.secrets()}
+
+    def get(self, name: str) -> Kept:
+        if name not in self.kept:
+            raise NotFound(f"there is no secret {name!r}; `podbay secret set` stores one", field="secrets")
+        return self.kept[name]
+
+    def put(self, secret: Secret) -> None:
+        now, nonce = time.time(), os.urandom(_NONCE)
+        kept = Kept(secret, self.kept[secret.name].created_at if secret.name in self.kept else now, now)
+        sealed = (
+            _FORMAT + nonce + self._cipher.encrypt(nonce, json.dumps(secret.reveal()).encode(), secret.name.encode())
+        )
+        self._ledger.put_secret(secret.name, SealedSecret(secret.name, sealed, kept.created_at, now))
+        self.kept[secret.name] = kept
+
+    def remove(self, name: str) -> None:
+        self._ledger.put_secret(name, None)
+        del self.kept[name]
+
+    def _open(self, row: SealedSecret) -> Secret:
+        body = row.sealed.removeprefix(_FORMAT)
+        try:
+            return Secret.parse(**json.loads(self._cipher.decrypt(body[:_NONCE], body[_NONCE:], row.name.encode())))
+        except InvalidTag:
+            raise FailedPrecondition(
+                f"the secret {row.name!r} cannot be read with the state folder's secrets.key; restore that file"
+            ) from None
