@@ -23,6 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench $(ARGS)
 
 pin:

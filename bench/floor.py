@@ -16,9 +16,8 @@ from bench.report import timed
 from podbay import wire
 from podbay.machine.driver import Shape
 from podbay.machine.vm import Vm
-from podbay.settings import Settings
-from podbay.templates.catalog import Catalog
-from tests.rig import IMAGES, RUNTIME, require_programs
+from tests import rig
+from tests.rig import require_programs
 
 
 def gvisor(runs):
@@ -41,7 +40,7 @@ class Floor(ExitStack):
     def __init__(self, shape=None):
         super().__init__()
         self.do = self.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop)).run
-        catalog = Catalog(IMAGES, Settings(runtime=RUNTIME), exposed=False)
+        catalog = rig.catalog()
         self.callback(lambda: self.do(catalog.close()))
         self.origin = self.do(catalog.origin("base", shape or Shape()))
 

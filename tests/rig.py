@@ -14,9 +14,11 @@ from pathlib import Path
 import httpx
 import platformdirs
 
-from podbay import Sandbox
+from podbay import Sandbox, gateway
 from podbay.client import local
-from podbay.gateway import Authority
+from podbay.gateway import Authority, guest_roots
+from podbay.settings import Settings
+from podbay.templates.catalog import Catalog
 
 # Everything in it is named by content, so any number of checkouts and runs can share it.
 IMAGES = Path(os.environ.get("PODBAY_TEST_IMAGES") or platformdirs.user_cache_path("podbay-tests") / "images")
@@ -56,6 +58,16 @@ def descendants(pid):
     return found
 
 
+def authority(images=IMAGES):
+    """Saved machines trust one authority, so the state folders that share them share that too."""
+    return Authority.load_or_create(images.with_name("authority.pem"))
+
+
+def catalog():
+    """The templates that a server with default settings has, for driving VMs without one."""
+    return Catalog(IMAGES, Settings(runtime=RUNTIME), False, guest_roots(gateway.Settings(), authority()))
+
+
 class Home:
     """A state folder, and the environment in which the CLI and the SDK use it."""
 
@@ -64,8 +76,7 @@ class Home:
         if images:
             images.mkdir(parents=True, exist_ok=True)
             (self.path / "images").symlink_to(images)
-            # Saved machines trust one authority, so folders that share them share that too.
-            Authority.load_or_create(images.with_name("authority.pem"))
+            authority(images)
             shutil.copy(images.with_name("authority.pem"), self.path)
         (self.path / "config.toml").write_text(config)
         (self.path / "port").write_text("0")

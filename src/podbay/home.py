@@ -6,11 +6,8 @@ import os
 
 
 def locate() -> str:
-    if chosen := os.environ.get("PODBAY_HOME"):
-        return os.path.abspath(os.path.expanduser(chosen))
-    import platformdirs
-
-    return platformdirs.user_data_dir("podbay")
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return os.path.abspath(os.path.expanduser(os.environ.get("PODBAY_HOME") or os.path.join(data, "podbay")))
 
 
 def create(home: str) -> None:

@@ -2,14 +2,12 @@ import pytest
 
 from podbay.machine.driver import Shape
 from podbay.machine.vm import Vm
-from podbay.settings import Settings
-from podbay.templates.catalog import Catalog
-from tests.rig import IMAGES, RUNTIME
+from tests import rig
 
 
 @pytest.fixture
 async def origin():
-    catalog = Catalog(IMAGES, Settings(runtime=RUNTIME), exposed=False)
+    catalog = rig.catalog()
     yield await catalog.origin("base", Shape())
     await catalog.close()
 

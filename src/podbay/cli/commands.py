@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from podbay import units
-from podbay.cli import network, options, terminal
+from podbay.cli import options, terminal
 from podbay.cli.main import OWN_FAILURE
 from podbay.cli.options import Perform
 from podbay.client.blocking import Process, Sandbox
@@ -37,6 +37,8 @@ def _attend(sandbox: Sandbox, arguments: Namespace, command: Sequence[str]) -> i
 
 
 def run(parser: ArgumentParser) -> Perform:
+    from podbay.cli import network
+
     options.add_creation(parser)
     _add_command(parser)
     about = "copy a file or folder out when the command has ended"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from podbay.errors import PodbayError
 
@@ -39,6 +40,10 @@ COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # Without a width, each argument that is added asks for the terminal's, by way of a slow import.
+        super().__init__(formatter_class=lambda prog: argparse.HelpFormatter(prog, width=100), **options)
+
     def error(self, message: str) -> NoReturn:
         # A command's own status passes through `run` and `exec`, so they cannot use 2 for bad usage.
         status = OWN_FAILURE if self.prog.split()[-1] in ("run", "exec") else 2
@@ -59,6 +64,13 @@ def _overview(words: list[str]) -> NoReturn:
 
 
 def main() -> int:
+    try:
+        return _dispatch()
+    finally:
+        gc.freeze()  # spares the interpreter's exit a pass over every object
+
+
+def _dispatch() -> int:
     name, *words = sys.argv[1:] or [""]
     if name not in COMMANDS:
         _overview(sys.argv[1:])

@@ -9,7 +9,8 @@ from typing import TypeVar
 import aiohttp
 import yarl
 
-from podbay.client.transport import CONNECT_SECONDS, IDLE_SECONDS, READ_SIZE, Body, Reply, Unreachable
+from podbay.client.connection import CONNECT_SECONDS, READ_SIZE
+from podbay.client.transport import IDLE_SECONDS, Body, Reply, Unreachable
 
 T = TypeVar("T")
 

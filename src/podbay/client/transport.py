@@ -1,21 +1,17 @@
-"""How requests travel, and the blocking way: `http.client`, which is quick to import and cheap for each request."""
+"""How requests travel, and the blocking way."""
 
 from __future__ import annotations
 
-import http.client
 import os
-import selectors
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Protocol, TypeVar
-from urllib.parse import urlsplit
+
+from podbay.client.connection import Connection
 
 T = TypeVar("T")
 Body = bytes | Iterator[bytes] | None
 
-READ_SIZE = 512 * 1024
-CONNECT_SECONDS = 30
 IDLE_SECONDS = 300
 
 
@@ -45,23 +41,15 @@ class Transport(Protocol):
 
 
 class _BlockingReply:
-    def __init__(self, connection: http.client.HTTPConnection, idle: _Idle) -> None:
-        self._connection: http.client.HTTPConnection | None = connection
+    def __init__(self, connection: Connection, status: int, idle: _Idle) -> None:
+        self.status = status
+        self._connection: Connection | None = connection
         self._idle = idle
-        self._response = connection.getresponse()
-        self.status = self._response.status
 
     def take(self) -> bytes:
         if self._connection is None:
             return b""
-        try:
-            data = self._response.read1(READ_SIZE)
-        except http.client.HTTPException as error:
-            raise ConnectionError("the reply broke off") from error
-        if not data:
-            if self._response.length:
-                raise ConnectionError("the reply broke off")
-            self._response.close()
+        if not (data := self._connection.read()):
             self._idle.append((self._connection, time.monotonic()))
             self._connection = None
         return data
@@ -71,12 +59,11 @@ class _BlockingReply:
 
     def close(self) -> None:
         if self._connection:
-            self._response.close()
             self._connection.close()
             self._connection = None
 
 
-_Idle = list[tuple[http.client.HTTPConnection, float]]
+_Idle = list[tuple[Connection, float]]
 
 
 class BlockingTransport:
@@ -86,43 +73,26 @@ class BlockingTransport:
     async def request(self, url: str, method: str, path: str, headers: Mapping[str, str], body: Body) -> Reply:
         # A forked child must not share its parent's connections.
         idle = self._idle.setdefault((url, os.getpid()), [])
-        connection = self._reuse(idle) or self._connect(url)
         try:
-            # A server that refuses an upload may stop reading it, and its reply says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, urlsplit(url).path + path, body, headers)
-            return _BlockingReply(connection, idle)
-        except BaseException as error:
+            connection = self._reuse(idle) or Connection(url)
+        except (OSError, ValueError) as error:
+            raise Unreachable(getattr(error, "strerror", None) or str(error)) from error
+        try:
+            return _BlockingReply(connection, connection.request(method, path, headers, body), idle)
+        except BaseException:
             connection.close()
-            if isinstance(error, http.client.HTTPException):
-                raise ConnectionError("the server did not answer") from error
             raise
 
     @staticmethod
-    def _reuse(idle: _Idle) -> http.client.HTTPConnection | None:
+    def _reuse(idle: _Idle) -> Connection | None:
         while True:
             try:
                 connection, since = idle.pop()
             except IndexError:
                 return None
-            if connection.sock and time.monotonic() - since < IDLE_SECONDS:
-                with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-                    selector.register(connection.sock, selectors.EVENT_READ)
-                    if not selector.select(0):  # with no request open, readable means closed
-                        return connection
+            if time.monotonic() - since < IDLE_SECONDS and connection.is_reusable():
+                return connection
             connection.close()
-
-    @staticmethod
-    def _connect(url: str) -> http.client.HTTPConnection:
-        parts = urlsplit(url)
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        connection = kind(parts.netloc, timeout=CONNECT_SECONDS)
-        try:
-            connection.connect()
-        except OSError as error:
-            raise Unreachable(error.strerror or str(error)) from error
-        connection.sock.settimeout(None)
-        return connection
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
