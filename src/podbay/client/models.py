@@ -78,6 +78,8 @@ class Decision(NamedTuple):
     rule: str
     detail: str
     secrets: list[str]
+    inert: list[str]
+    """The secrets whose placeholder was sent where it is not replaced."""
     count: int  # type: ignore[assignment]
     permit: str | None
     """The rule that would have allowed it."""
