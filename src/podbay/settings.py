@@ -57,17 +57,14 @@ class GatewaySettings(Section):
     rule_sets: dict[str, list[str]] = {}
     ca_files: list[str] = []
     nameservers: list[str] = []
+    limits: dict[str, int] = {}
 
     def for_gateway(self, home: Path) -> gateway.Settings:
         proxies = urllib.request.getproxies_environment()
         values = self.model_dump()
         values["ca_files"] = [str(home / os.path.expanduser(name)) for name in self.ca_files]
-        return gateway.Settings(
-            **values,
-            http_proxy=proxies.get("http"),
-            https_proxy=proxies.get("https"),
-            no_proxy=proxies.get("no", ""),
-        )
+        values |= {f"{name}_proxy": proxies.get(name, "") for name in ("http", "https", "no")}
+        return gateway.Settings.from_json(values)
 
 
 class Settings(Section):

@@ -12,6 +12,7 @@ from podbay.client.blocking import Sandbox, Secret
 from podbay.errors import InvalidRequest
 
 _MOST_REFUSALS = 10
+_FAILURES = ("unresolved", "unreachable", "bad_certificate", "bad_response")
 
 
 def report_refusals(sandbox: Sandbox) -> None:
@@ -19,12 +20,9 @@ def report_refusals(sandbox: Sandbox) -> None:
 
     lines: dict[str, None] = {}
     for decision in sandbox.audit(allowed=False):
-        why = (
-            f"to permit it: --allow {shlex.quote(decision.permit)}"
-            if decision.permit
-            else decision.detail or decision.reason
-        )
-        lines[f"blocked {decision.target or 'traffic'}; {why}"] = None
+        why = f"to permit it: --allow {shlex.quote(decision.permit)}" if decision.permit else decision.detail
+        outcome = "could not reach" if decision.reason in _FAILURES else "blocked"
+        lines[f"{outcome} {decision.target or 'traffic'}; {why}"] = None
     for line in [*lines][:_MOST_REFUSALS]:
         options.note(options.plain(line))
     if len(lines) > _MOST_REFUSALS:

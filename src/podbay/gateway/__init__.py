@@ -10,7 +10,7 @@ from podbay.gateway.policy import Policy
 from podbay.gateway.secrets import Secret, placeholder
 from podbay.gateway.settings import Limits, Settings
 from podbay.gateway.suggestions import suggest
-from podbay.gateway.trust import guest_roots, trust_environment
+from podbay.gateway.trust import guest_roots, trust_environment, trust_files
 
 __all__ = [
     "Authority",
@@ -26,4 +26,5 @@ __all__ = [
     "placeholder",
     "suggest",
     "trust_environment",
+    "trust_files",
 ]

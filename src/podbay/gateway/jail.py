@@ -16,6 +16,8 @@ from podbay.errors import FailedPrecondition
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache")
 _LIBRARIES = ("cryptography", "dns", "h2", "hpack", "httptools", "hyperframe", "idna", "uvloop")
+# Under root, far above real accounts and below the VMMs' range, so that nothing else can signal or trace it.
+_FIRST_UID = 1_890_000_000
 
 
 def command() -> list[str]:
@@ -43,7 +45,7 @@ def command() -> list[str]:
             argv += ["--ro-bind", str(path), str(path)]
     argv += ["--remount-ro", "/", "--chdir", "/", "--setenv", "PYTHONHOME", str(Path(sys.base_prefix).resolve())]
     argv += ["--setenv", "PYTHONPATH", os.pathsep.join(map(str, dict.fromkeys([package.parent, *sites])))]
-    return [*argv, "--", str(python), "-S", "-P", "-B", "-m", "podbay.gateway.proxy"]
+    return [*argv, "--", str(python), "-S", "-P", "-B", "-m", "podbay.gateway.proxy", str(_FIRST_UID + os.getpid())]
 
 
 def _site_folders() -> list[Path]:

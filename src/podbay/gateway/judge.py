@@ -19,11 +19,16 @@ class Verdict:
     reason: Reason
     rule: str = ""
 
-    def require(self) -> Verdict:
+    @property
+    def objection(self) -> str:
+        """Empty if it allows."""
         if self.reason is Reason.DENY_RULE:
-            raise Refusal(self.reason, f"the rule '{self.rule}' denies it", self.rule)
-        if self.reason is Reason.NO_RULE:
-            raise Refusal(self.reason, "no rule allows it")
+            return f"the rule '{self.rule}' denies it"
+        return "no rule allows it" if self.reason is Reason.NO_RULE else ""
+
+    def require(self) -> Verdict:
+        if objection := self.objection:
+            raise Refusal(self.reason, objection, self.rule)
         return self
 
 

@@ -12,6 +12,13 @@ from podbay.gateway.rules import Rule, parse_rule
 RuleSets = Mapping[str, Sequence[str]]
 
 _MOST_RULES = 1024
+# SPACE's other fields, with the values that change nothing here. The gateway opens TLS wherever a rule needs it.
+_SPACE_EXTRAS: dict[str, tuple[list[object], str]] = {
+    "version": (["v1"], "must be 'v1'"),
+    "tls_interception": (["on", "off"], "must be 'on' or 'off'"),
+    "tls_interception_exemptions": ([[]], "is not supported; use tcp:// rules"),
+    "network_credential_rules": ([[]], "is not supported; use secrets"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +46,11 @@ class Policy:
     @classmethod
     def from_space(cls, network_policy: Mapping[str, Any]) -> Policy:
         """SPACE's `{"egress": {"default_action": "deny", "allow": [{"domain": "example.com"}], "deny": []}}`."""
-        egress = _object(_object(network_policy, "egress").get("egress") or {}, "default_action", "allow", "deny")
+        for key, value in network_policy.items():
+            if key in _SPACE_EXTRAS and value not in _SPACE_EXTRAS[key][0]:
+                raise _bad_space(f"{key} {_SPACE_EXTRAS[key][1]}")
+        given = _object(network_policy, "egress", *_SPACE_EXTRAS).get("egress")
+        egress = _object(given or {}, "default_action", "allow", "deny")
         action = egress.get("default_action", "deny")
         if action not in ("allow", "deny"):
             raise _bad_space("default_action must be 'allow' or 'deny'")

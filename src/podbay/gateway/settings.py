@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -42,15 +45,18 @@ class Settings:
     limits: Limits = Limits()
 
     def __post_init__(self) -> None:
-        _check("hosts", canonical_host, self.hosts)
-        _check("hosts", ip_address, self.hosts.values())
+        _check("hosts", _pin, self.hosts.items())
         _check("private_networks", ip_network, self.private_networks)
         _check("nameservers", parse_nameserver, self.nameservers)
-        _check("http_proxy", parse_proxy, filter(None, [self.http_proxy]))
-        _check("https_proxy", parse_proxy, filter(None, [self.https_proxy]))
         _check("limits", _positive, asdict(self.limits).items())
         for name in self.rule_sets:
-            Policy.parse(deny=[f"@{name}"], rule_sets=self.rule_sets)
+            _check(f"rule_sets.{name}", lambda rule: Policy.parse(deny=[rule], rule_sets=self.rule_sets), [f"@{name}"])
+        for variable, url in (("HTTP_PROXY", self.http_proxy), ("HTTPS_PROXY", self.https_proxy)):
+            try:
+                if url:
+                    parse_proxy(url)
+            except ValueError as error:
+                raise InvalidRequest(f"bad {variable} in the server's environment: {error}") from None
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"ca_files": [str(path) for path in self.ca_files]}
@@ -58,34 +64,51 @@ class Settings:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Settings:
         given = {name: value for name, value in data.items() if name != "limits"}
+        _check("limits", _known, data.get("limits", {}))
         return cls(**given, limits=Limits(**data.get("limits", {})))
 
 
 def parse_nameserver(text: str) -> tuple[str, int]:
-    host, port = split_authority(text)
-    if literal(host) is None:
-        raise ValueError(f"{text!r} is not an address")
-    return host, port or 53
+    with suppress(ValueError):
+        host, port = split_authority(text)
+        if literal(host) is not None:
+            return host, port or 53
+    raise ValueError(f"{text!r} is not ADDRESS[:PORT], with an IPv6 address in brackets")
 
 
 def parse_proxy(url: str) -> SplitResult:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if parts.scheme in ("http", "https") and canonical_host(parts.hostname or "") and parts.port != 0:
             return parts
     except ValueError:
         pass  # Its message could quote the password.
     raise ValueError("expected http[s]://[USER:PASSWORD@]HOST[:PORT]")
 
 
+def _pin(entry: tuple[str, str]) -> None:
+    name, address = entry
+    with suppress(ValueError):
+        if canonical_host(name) and literal(canonical_host(address)) is not None:
+            return
+    raise ValueError(f"{name!r} = {address!r} is not a name and an address; ports and wildcards belong in rules")
+
+
+def _known(limit: str) -> None:
+    if limit not in (names := list(asdict(Limits()))):
+        raise ValueError(
+            f"unknown limit {limit!r}; the nearest is {difflib.get_close_matches(limit, names, 1, 0)[0]!r}"
+        )
+
+
 def _positive(limit: tuple[str, float]) -> None:
-    if limit[1] <= 0:
-        raise ValueError(f"{limit[0]} must be more than 0")
+    if not 0 < limit[1] < math.inf:
+        raise ValueError(f"{limit[0]} must be a number above 0")
 
 
 def _check(setting: str, parse: Callable[[Any], object], entries: Iterable[object]) -> None:
     for entry in entries:
         try:
             parse(entry)
-        except ValueError as error:
+        except (ValueError, InvalidRequest) as error:
             raise InvalidRequest(f"bad gateway.{setting}: {error}", field=f"gateway.{setting}") from None

@@ -28,8 +28,11 @@ def upstream_roots(settings: Settings) -> str:
     found = [certificate for path in files for certificate in _certificates(path)]
     for name in settings.ca_files:
         added = _certificates(Path(name))
-        if not added:
-            raise InvalidRequest(f"no PEM certificate can be read from {name}", field="gateway.ca_files")
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata="\n".join(added))
+        except (ValueError, ssl.SSLError):
+            message = f"bad gateway.ca_files: no PEM certificate can be read from {name}"
+            raise InvalidRequest(message, field="gateway.ca_files") from None
         found += added
     return "".join(f"{certificate}\n" for certificate in dict.fromkeys(found))
 
@@ -42,6 +45,15 @@ def guest_roots(settings: Settings, authority: Authority) -> str:
 def trust_environment(bundle: str) -> dict[str, str]:
     """The variables that point common tools at the guest's bundle, given its path in the guest."""
     return dict.fromkeys(_VARIABLES, bundle)
+
+
+def trust_files(bundle: str, roots: str) -> dict[str, str]:
+    """What to write in a guest. The others make trust outlast `update-ca-certificates` and `sudo`."""
+    return {
+        bundle: roots,
+        "/usr/local/share/ca-certificates/podbay.crt": roots,
+        "/etc/sudoers.d/podbay": f'Defaults env_keep += "{" ".join(_VARIABLES)}"\n',
+    }
 
 
 def _certificates(path: Path) -> list[str]:

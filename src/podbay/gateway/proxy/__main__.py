@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
 import resource
 import socket
+import sys
 
 import dns.asyncbackend
 import dns.rdata
 import uvloop
 
+from podbay import linux
+from podbay.gateway.proxy import seccomp
 from podbay.gateway.proxy.service import serve
 
 _NOBODY = 65534
@@ -26,20 +28,27 @@ def _finish_imports() -> None:
         importlib.import_module(name)
 
 
-def main() -> None:
+def _become(user: int) -> None:
+    os.setgroups([])
+    os.setresgid(user, user, user)
+    os.setresuid(user, user, user)
+
+
+def main(user: int) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if os.getuid() == 0:
         _finish_imports()
-        os.setgroups([])
-        os.setresgid(_NOBODY, _NOBODY, _NOBODY)
-        os.setresuid(_NOBODY, _NOBODY, _NOBODY)
+        try:
+            _become(user)
+        except OSError:  # The root of a container has too few ids.
+            _become(_NOBODY)
     # Keeps secrets out of core files, and away from other processes of the same user.
-    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
-        raise OSError("could not close the gateway's memory to other processes")
+    linux.check(linux.libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0), "closing the gateway's memory")
+    seccomp.confine()
     # libuv will not close a descriptor below 3.
     uvloop.run(serve(socket.socket(fileno=os.dup(0))))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -41,6 +41,9 @@ class _Encoder(hpack.Encoder):
 
 
 class Connection(h2.connection.H2Connection):
+    # h2 would remember 65,536 for each connection.
+    MAX_CLOSED_STREAMS = 10 * MOST_STREAMS
+
     def __init__(self, *, client: bool) -> None:
         # Outgoing headers were checked on their way in. A late refusal would leave the HPACK tables out of step.
         super().__init__(h2.config.H2Configuration(client, validate_outbound_headers=False))

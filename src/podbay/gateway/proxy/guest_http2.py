@@ -6,6 +6,7 @@ from functools import partial
 
 from h2.errors import ErrorCodes
 
+from podbay.gateway.decisions import Decision, Reason
 from podbay.gateway.proxy import http1
 from podbay.gateway.proxy.exchange import Visit, exchange
 from podbay.gateway.proxy.http2 import Session, Stream
@@ -16,13 +17,24 @@ _WINDOW = 256 * 1024
 
 
 async def serve_http2(visit: Visit) -> None:
-    tasks = Tasks()
+    tasks, station = Tasks(), visit.station
+
+    def release(stream: Stream) -> None:
+        station.streams -= 1
+        stream.close(ErrorCodes.INTERNAL_ERROR)
 
     def accept(stream: Stream) -> None:
+        # A stream that only waits its turn holds its head, and each connection can open a hundred.
+        if station.streams >= station.limits.requests:
+            detail = f"the sandbox already has {station.streams} HTTP/2 streams open"
+            station.record(Decision("http", Reason.LIMIT, visit.site.host or "", visit.site.port, detail=detail))
+            stream.close(ErrorCodes.REFUSED_STREAM)
+            return
+        station.streams += 1
         task = tasks.start(_serve(visit, stream))
         stream.on_failure = task.cancel
         # Not a `finally`: a stream that is reset at once cancels the task before its first line.
-        task.add_done_callback(lambda _: stream.close(ErrorCodes.INTERNAL_ERROR))
+        task.add_done_callback(lambda _: release(stream))
 
     try:
         await Session(visit.wire, _WINDOW, 8 * _WINDOW, accept).run()

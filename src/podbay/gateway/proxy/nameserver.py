@@ -73,5 +73,5 @@ def _allowed_name(station: Station, text: str) -> str | None:
     verdict = station.judge.name(name)
     # Tools ask for reverse and service names unbidden. In the audit they would read as hosts that need a rule.
     if not name.startswith("_") and not name.endswith(".arpa"):
-        station.record(Decision("dns", verdict.reason, name, rule=verdict.rule))
+        station.record(Decision("dns", verdict.reason, name, rule=verdict.rule, detail=verdict.objection))
     return name if verdict.reason.allows else None

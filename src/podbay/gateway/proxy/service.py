@@ -98,7 +98,7 @@ async def serve(channel: socket.socket) -> None:
     finally:
         service.close()
     if error := service.control.closed.result():
-        report(error)
+        report(error, routine=ConnectionError)
 
 
 def _on_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

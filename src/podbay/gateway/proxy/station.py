@@ -32,6 +32,7 @@ class Station:
         self.share = Share()
         self.pool = Pool(dialer, self.share)
         self.requests = asyncio.Semaphore(limits.requests)
+        self.streams = 0
         self.queries = Rate(limits.queries_per_second)
         self.grants: set[Grant] = set()
         self._values: dict[str, list[str]] = {}

@@ -33,9 +33,9 @@ class Tasks:
             report(error)
 
 
-def report(error: BaseException) -> None:
+def report(error: BaseException, routine: type[Exception] = OSError) -> None:
     """Log a defect: once, so that a guest cannot flood the log, and without its message, which may quote a secret."""
-    if isinstance(error, OSError):
+    if isinstance(error, routine):
         return  # A peer went away or sent nonsense.
     text = f"podbay gateway: unexpected {type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"
     if text not in _reported:
