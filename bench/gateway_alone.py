@@ -18,11 +18,11 @@ from pathlib import Path
 
 import trustme
 import uvloop
+from tests.gateway.rig import running, status, until
 
 from podbay.gateway import Policy, Secret, Settings
 from tests.gateway.guest import Guest
 from tests.gateway.namespaces import Namespace
-from tests.gateway.rig import running, status, until
 
 NAME = "origin.example.com"
 ORIGIN = "198.51.100.10"

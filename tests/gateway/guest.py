@@ -1,44 +1,29 @@
-"""A stand-in for a VM: a network namespace behind the redirect that a sandbox has.
+"""What tests do in a sandbox, as root, with the programs of the base template."""
 
-Tests use only `run` and what is built on it, and only curl, git, node and Python's standard library.
-"""
-
-import asyncio
-import os
-import socket
-import sys
 import textwrap
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 
-from podbay.gateway import Doors, trust_environment
-from tests.gateway.namespaces import Namespace
+from tests.gateway.world import BANNER_PORT
+from tests.rig import PATIENCE
 
-DOOR = "198.19.255.1"
-_RULES = """
-table inet sandbox {
-    chain arrive {
-        type nat hook prerouting priority dstnat
-        meta l4proto tcp redirect to :15001
-        udp dport 53 redirect to :53
-    }
-    chain enter {
-        type filter hook input priority filter; policy drop
-        tcp dport 15001 accept
-        udp dport 53 accept
-    }
-}
-"""
-_PRELUDE = """
-import http.client, os, socket, ssl, sys
+_PRELUDE = f"""
+import functools, os, socket, sys
+socket.setdefaulttimeout({PATIENCE})
 
-def tls(host, port=443, name=None, alpn=None):
+@functools.cache
+def trusting():
+    import ssl
     context = ssl.create_default_context()
     context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context
+
+def tls(host, port=443, name=None, alpn=None):
+    context = trusting()
     context.set_alpn_protocols(alpn or ["http/1.1"])
-    return context.wrap_socket(socket.create_connection((host, port), 20), server_hostname=name or host)
+    return context.wrap_socket(socket.create_connection((host, port)), server_hostname=name or host)
 
 def answer(connection):
+    import http.client
     response = http.client.HTTPResponse(connection)
     response.begin()
     return response.status, response.getheader("x-podbay-reason"), response.read()
@@ -54,67 +39,60 @@ def rest(connection):
 """
 
 
-@dataclass
-class Result:
-    code: int
-    out: str
-    err: str
-
-
 class Guest:
-    def __init__(self, namespace, folder, roots):
-        self._namespace, self._folder = namespace, folder
-        (folder / "resolv.conf").write_text(f"nameserver {DOOR}\n")
-        (folder / "roots.pem").write_text(roots)
-        self._env = {"PATH": os.environ["PATH"], "HOME": str(folder), **trust_environment(str(folder / "roots.pem"))}
+    def __init__(self, sandbox):
+        self.sandbox, self.id = sandbox, sandbox.id
+        self._earlier = 0
 
-    async def run(self, *argv, env=None):
-        resolver = ("--ro-bind", str(self._folder / "resolv.conf"), os.path.realpath("/etc/resolv.conf"))
-        process = await asyncio.create_subprocess_exec(
-            *("nsenter", f"--net={self._namespace.path}", "bwrap", "--die-with-parent", "--dev-bind", "/", "/"),
-            *(*resolver, "--chdir", str(self._folder), *argv),
-            env=self._env | (env or {}),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        try:
-            out, err = await asyncio.wait_for(process.communicate(), 120)
-        finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
-        return Result(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    def reset(self):
+        """For the next test: no rules, and an audit that starts here."""
+        self.allow()
+        self._earlier = len(self.sandbox.audit())
 
-    async def curl(self, *arguments):
-        return await self.run("curl", "-sS", "--max-time", "30", *arguments)
+    def allow(self, *rules, **more):
+        self.sandbox.set_network(allow=rules, **more)
 
-    async def status(self, *arguments):
+    def audit(self, *kinds):
+        return [each for each in self.sandbox.audit()[self._earlier :] if not kinds or each.kind in kinds]
+
+    def run(self, *argv, **options):
+        return self.sandbox.run(argv, timeout=4 * PATIENCE, **options)
+
+    def shell(self, script):
+        """What it prints. Every command must succeed."""
+        return self.run("bash", "-ec", script, check=True).stdout
+
+    def curl(self, *arguments):
+        return self.run("curl", "-sS", "--max-time", PATIENCE, *arguments)
+
+    def status(self, *arguments):
         """The status and the gateway's reason, such as `200` or `403 no_rule`."""
-        result = await self.curl("-o", "/dev/null", "-w", "%{http_code} %header{x-podbay-reason}", *arguments)
-        return result.out.strip()
+        return self.statuses(arguments)[0]
 
-    async def python(self, code):
+    def statuses(self, *requests):
+        """The same for each of several URLs or lists of arguments. One curl does all, to start it once."""
+        words = []
+        for request in requests:
+            words += ["--next", "--max-time", PATIENCE, "-o", "/dev/null"]
+            words += ["-w", "%{http_code} %header{x-podbay-reason}\n"]
+            words += [request] if isinstance(request, str) else request
+        return [line.strip() for line in self.curl(*words[1:]).stdout.splitlines()]
+
+    def python(self, code):
         """The lines that it prints. It has `tls`, `answer` and `rest` from the prelude."""
-        return _lines(await self.run(sys.executable, "-IS", "-c", _PRELUDE + textwrap.dedent(code)))
+        return self.run("python3", "-IS", "-c", _PRELUDE + textwrap.dedent(code), check=True).stdout.splitlines()
 
-    async def node(self, code):
-        return _lines(await self.run("node", "-e", code))
+    def banner(self, host):
+        """What the origin that speaks first says, or nothing if the gateway hangs up."""
+        return self.shell(f"head -n 1 </dev/tcp/{host}/{BANNER_PORT} || true")
+
+    def node(self, code):
+        return self.run("node", "-e", code, check=True).stdout.splitlines()
 
 
-def _lines(result):
-    assert result.code == 0, result.err
-    return result.out.splitlines()
-
-
-@contextmanager
-def stand_in(folder, roots):
-    """A guest and its doors."""
-    with Namespace() as outside, Namespace() as inside:
-        outside.join(f"{DOOR}/30", inside, "198.19.255.2/30")
-        inside.ip(f"route add default via {DOOR}")
-        outside.run("nft", "-f", "-", stdin=_RULES)
-        with outside.entered():
-            doors = Doors(socket.create_server((DOOR, 15001), backlog=512), socket.socket(type=socket.SOCK_DGRAM))
-            doors.dns.bind((DOOR, 53))
-        yield Guest(inside, folder, roots), doors
+def meanwhile(work, *arguments):
+    """A future of its result. The thread is new, and so is in the caller's network namespace."""
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(work, *arguments)
+    threads.shutdown(wait=False)
+    return future

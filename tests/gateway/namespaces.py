@@ -25,12 +25,18 @@ def _returning():
 
 
 class Namespace:
-    def __init__(self):
+    def __init__(self, path=_CURRENT):
+        """One that exists, by default this thread's."""
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
+    @classmethod
+    def new(cls):
         with _returning():
             _check(_libc.unshare(_CLONE_NEWNET))
-            self._descriptor = os.open(_CURRENT, os.O_RDONLY)
-        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        self.ip("link set lo up")
+            made = cls()
+        made.ip("link set lo up")
+        return made
 
     def __enter__(self):
         return self
@@ -45,15 +51,15 @@ class Namespace:
             _check(_libc.setns(self._descriptor, _CLONE_NEWNET))
             yield
 
-    def run(self, *argv, stdin):
+    def run(self, *argv, stdin=""):
         with self.entered():
-            subprocess.run(argv, input=stdin, text=True, check=True)
+            return subprocess.run(argv, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def ip(self, *commands):
         self.run("ip", "-batch", "-", stdin="\n".join(commands))
 
-    def join(self, address, other, other_address):
-        """A cable named `cable` at both ends. Each address has its prefix length."""
-        self.ip(f"link add cable type veth peer name cable netns {other.path}")
+    def join(self, address, other, other_address, name="cable"):
+        """A cable with that name at both ends. Each address has its prefix length."""
+        self.ip(f"link add {name} type veth peer name {name} netns {other.path}")
         for namespace, own in ((self, address), (other, other_address)):
-            namespace.ip(f"address add {own} dev cable", "link set cable up")
+            namespace.ip(f"address add {own} dev {name}", f"link set {name} up")

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import select
 import socket
 import socketserver
 import subprocess
@@ -16,6 +17,8 @@ import dns.message
 import dns.rcode
 import dns.rdatatype
 import dns.rrset
+
+from tests.rig import PATIENCE
 
 
 @dataclass
@@ -50,6 +53,10 @@ class Log:
 class _Tcp(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 512
+
+    def __init__(self, address, handler):
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        super().__init__(address, handler)
 
     def finish_request(self, request, peer):
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -113,15 +120,10 @@ class Proxy(socketserver.StreamRequestHandler):
             return
         with socket.create_connection((self.request.getsockname()[0], int(target.split(b":")[1]))) as origin:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            threading.Thread(target=self._copy, args=(origin, self.request), daemon=True).start()
-            self._copy(self.request, origin)
-
-    @staticmethod
-    def _copy(source, sink):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+            # One thread for both directions, since a TLS socket cannot be shared.
+            other = {origin: self.request, self.request: origin}
+            while data := (source := select.select(other, [], [])[0][0]).recv(65536):
+                other[source].sendall(data)
 
 
 class Web(BaseHTTPRequestHandler):
@@ -181,7 +183,7 @@ class Web(BaseHTTPRequestHandler):
     def page_events(self, _):
         self._begin(Content_Type="text/event-stream", Transfer_Encoding="chunked")
         self._chunk(b"data: first\n\n")
-        self.log.gate.wait(30)
+        self.log.gate.wait(4 * PATIENCE)
         self._chunk(b"data: second\n\n")
         self._chunk(b"")
 
@@ -190,7 +192,7 @@ class Web(BaseHTTPRequestHandler):
         self._send(b"ok")
 
     def page_wait(self, _):
-        self._send(b"ok" if self.log.gate.wait(30) else b"never opened")
+        self._send(b"ok" if self.log.gate.wait(4 * PATIENCE) else b"never opened")
 
     def page_redirect(self, url):
         self._send(b"", 302, Location=unquote(url))

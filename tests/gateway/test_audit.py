@@ -1,6 +1,7 @@
 """Decisions, their bounds, and the allowlists made from them."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,9 @@ from podbay.gateway import Decision, Policy, Reason, suggest
 from podbay.gateway.journal import Journal
 from podbay.gateway.judge import Judge
 from podbay.gateway.paths import Path
+from podbay.sandboxes.audit import KEEP, Audit
+from podbay.store.database import Database
+from podbay.store.network import NetworkLedger
 
 
 def request(method, host, path, reason=Reason.RULE, port=443):
@@ -76,3 +80,17 @@ def test_the_suggestion_allows_every_request_that_it_was_made_from(decisions):
     judge = Judge(Policy.parse(suggest(decisions)))
     for each in decisions:
         assert judge.terms(each.host, each.port).request(each.method, Path.parse(each.path)).reason is Reason.RULE
+
+
+def test_the_stored_audit_is_bounded_and_refusals_do_not_push_out_what_was_allowed(host, fresh):
+    box = fresh.sandbox
+    with closing(Database(host.path / "podbay.db")) as database:
+        audit = Audit(NetworkLedger(database))
+        audit.record(box.id, [request("GET", "allowed.example.com", "/")])
+        for batch in range(3 * KEEP // 500):
+            audit.record(box.id, [request("GET", "example.com", f"/{batch}/{n}", Reason.NO_RULE) for n in range(500)])
+        first, *rest = box.audit()
+        assert (first.host, rest[-1].path) == ("allowed.example.com", f"/{batch}/499")
+        assert KEEP <= len(rest) <= 1.1 * KEEP
+        box.delete()
+        assert audit.read(box.id) == []

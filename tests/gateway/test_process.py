@@ -1,4 +1,4 @@
-"""The jail, restarts, the operator's settings, and limits."""
+"""The gateway's jail, and what holds when the gateway or the server dies."""
 
 import asyncio
 import os
@@ -11,52 +11,69 @@ from pathlib import Path
 import pytest
 
 import podbay
-from podbay.errors import Conflict, FailedPrecondition, NotFound, OperationFailed
-from podbay.gateway import Limits, Policy, Secret, child, jail
-from podbay.gateway.aliases import alias
-from tests.gateway.rig import innermost, status, until
-from tests.gateway.world import BANNER_PORT, ORIGIN, PROXY_PORT
+from podbay.errors import FailedPrecondition, OperationFailed
+from podbay.gateway import Authority, Gateway, Settings, child, jail
+from tests.gateway.guest import meanwhile
+from tests.gateway.server import gateway_under, status
+from tests.gateway.world import BANNER_PORT
+from tests.rig import is_alive, until
 
 API = "https://api.example.com"
 SERVER = """
-import asyncio, sys
+import asyncio, os, sys
 from podbay.gateway import Authority, Gateway, Settings
 
 async def main():
-    async with Gateway(Settings(), Authority.create(), print) as gateway:
-        print(gateway.pid, sorted({"h2", "dns"} & set(sys.modules)), flush=True)
-        await asyncio.sleep(60)
+    async with Gateway(Settings(), Authority.create(), print):
+        print(os.getpid(), sorted({"h2", "dns"} & set(sys.modules)), flush=True)
+        await asyncio.sleep(600)
 
 asyncio.run(main())
 """
+CONFINED = """
+import os, socket, threading
+from podbay.gateway.proxy import seccomp
 
-
-def banner(host):
-    return f"print(socket.create_connection(('{host}', {BANNER_PORT}), 10).recv(6))"
-
-
-def ended(process):
+seccomp.confine()
+for attempt in (
+    socket.socket, lambda: socket.socket(socket.AF_INET6, socket.SOCK_DGRAM), socket.socketpair,
+    threading.Thread().start,
+    lambda: socket.socket(socket.AF_UNIX), lambda: socket.socketpair(type=socket.SOCK_DGRAM),
+    lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15), lambda: socket.socket().listen(),
+    os.fork, lambda: os.execv("/bin/true", ["true"]), lambda: os.kill(os.getpid(), 0),
+):
     try:
-        return status(process)["State"][0] == "Z"
-    except OSError:
-        return True
+        attempt()
+        print("passes")
+    except OSError as error:
+        print(error.errno)
+"""
 
 
-async def test_the_process_has_no_privilege_and_sees_only_code(rig, box, tmp_path):
-    await box.allow(secrets=[Secret.parse("token", "the-value", ["api.example.com"])])
-    found, root = status(rig.process), rig.process / "root"
-    assert set(found["Uid"] + found["Gid"]) == {"65534"}
+def handle():
+    return Gateway(Settings(), Authority.create(), print)
+
+
+def test_the_process_has_no_privilege_and_sees_only_code(host):
+    process = host.gateway
+    found = status(process)
+    (user,) = set(found["Uid"] + found["Gid"])
+    assert int(user) > 1_000_000_000
     assert (int(found["CapPrm"][0], 16), found["NoNewPrivs"], found["Groups"]) == (0, ["1"], [])
-    for hidden in (tmp_path, Path(__file__), Path("/etc/passwd"), Path("/run"), Path("/proc"), Path("/bin/sh")):
-        assert not (root / hidden.relative_to("/")).exists()
-    mounts = [line.split() for line in (rig.process / "mountinfo").read_text().splitlines()]
+    assert found["Seccomp"] == ["2"]
+    for hidden in (host.path, Path(__file__), Path("/etc/passwd"), Path("/run"), Path("/proc"), Path("/bin/sh")):
+        assert not (process / "root" / hidden.relative_to("/")).exists()
+    mounts = [line.split() for line in (process / "mountinfo").read_text().splitlines()]
     assert {mount[4].split("/")[1] for mount in mounts if mount[5].startswith("rw")} == {"dev", "tmp"}
-    told = (rig.process / "cmdline").read_text() + (rig.process / "environ").read_text()
-    assert "the-value" not in told and "PRIVATE KEY" not in told
+
+
+def test_its_filter_leaves_ip_sockets_and_threads_and_takes_the_rest(world):
+    printed = subprocess.check_output([sys.executable, "-c", CONFINED], text=True)
+    assert printed.split() == ["passes"] * 4 + ["38"] * 7
 
 
 @pytest.mark.parametrize("user", [0, 12345])
-async def test_it_starts_for_any_user_and_dies_with_the_server(world, user):
+def test_it_starts_for_any_user_and_dies_with_the_server(world, user):
     # The interpreter may be under a home folder that is closed to the user, so the user gets a view of its own.
     code = [Path(sys.base_prefix), Path(sys.prefix), Path(podbay.__file__).parent.parent]
     view = [shutil.which("bwrap"), "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", str(Path.home())]
@@ -64,150 +81,78 @@ async def test_it_starts_for_any_user_and_dies_with_the_server(world, user):
         view += [word for parent in reversed(path.parents[:-1]) for word in ("--dir", parent)]
         view += ["--ro-bind", path, path]
     view += ["--chdir", "/", "setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", "--inh-caps=-all"]
-    program = "import os; print(os.getpid(), end=' ')\n" + SERVER
-    server = await asyncio.create_subprocess_exec(
-        *view * bool(user), sys.executable, "-c", program, stdout=subprocess.PIPE
-    )
-    own, pid, heavy_imports = (await server.stdout.readline()).split()
-    try:
-        process = innermost(int(pid))
-        found = status(process)
-    finally:
-        os.kill(int(own), signal.SIGKILL)
-        await server.wait()
-    assert (int(found["Uid"][0]), int(found["CapPrm"][0], 16), heavy_imports) == (user or 65534, 0, b"[]")
-    await until(lambda: ended(process))
+    with subprocess.Popen([*view * bool(user), sys.executable, "-c", SERVER], stdout=subprocess.PIPE) as server:
+        pid, heavy_imports = server.stdout.readline().split()
+        try:
+            process = gateway_under(int(pid))
+            found = status(process)
+        finally:
+            os.kill(int(pid), signal.SIGKILL)
+    assert (found["Uid"][0] != "0", int(found["CapPrm"][0], 16), heavy_imports) == (True, 0, b"[]")
+    until(lambda: not is_alive(process.name))
 
 
-async def test_a_gateway_that_cannot_start_fails_the_start(start, monkeypatch):
+async def test_a_gateway_that_cannot_start_fails_the_start(world, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(FailedPrecondition, match="bubblewrap"):
         patch.setenv("PATH", "")
-        await start()
+        await handle().__aenter__()
     monkeypatch.setattr(jail, "command", lambda: ["/bin/false"])
     with pytest.raises(OperationFailed, match="the gateway process ended"):
-        await start()
+        await handle().__aenter__()
 
 
-async def test_a_dead_gateway_stops_traffic_and_returns_with_the_latest_terms(rig, box, world):
-    await box.allow("api.example.com", "tcp://*.example.com:5432")
-    waiting = asyncio.create_task(box.status(f"{API}/wait"))
-    assert await box.python(banner("db.example.com")) == [r"b'hello\n'"]
-    await until(lambda: world.log.requests)
-    await rig.gateway.flush()
-    os.kill(int(rig.process.name), signal.SIGKILL)
-    await box.allow("second.example.com", "tcp://*.example.com:5432")
-    assert await waiting == "000"
-    assert await box.status("https://second.example.com") == "200"
-    assert await box.status(API) == "403 no_rule"
-    assert await box.python(banner(alias("db.example.com"))) == [r"b'hello\n'"]
+async def test_a_call_that_a_stuck_gateway_ignores_returns_only_once_it_is_dead(world, monkeypatch):
+    async with handle() as gateway:
+        stuck = gateway_under(gateway.pid)
+        os.kill(int(stuck.name), signal.SIGSTOP)
+        with monkeypatch.context() as patch:
+            patch.setattr(child, "_PATIENCE", 0.5)
+            await gateway.flush()
+        assert not (stuck / "fd" / "0").exists()
+        await asyncio.to_thread(until, lambda: gateway.pid)
 
 
-async def test_an_update_that_a_stuck_gateway_ignores_returns_only_once_it_is_dead(rig, box, monkeypatch):
-    stuck = rig.process
-    os.kill(int(stuck.name), signal.SIGSTOP)
-    with monkeypatch.context() as patch:
-        patch.setattr(child, "_PATIENCE", 0.5)
-        await box.allow("api.example.com")
-    assert not (stuck / "fd" / "0").exists()
-    assert await box.status(API) == "200"
+def test_a_dead_gateway_stops_traffic_and_returns_with_the_latest_terms(host, box, world):
+    box.allow("api.example.com", f"tcp://*.example.com:{BANNER_PORT}")
+    cached = box.shell("getent ahostsv4 db.example.com").split()[0]
+    waiting = meanwhile(box.status, f"{API}/wait")
+    until(lambda: world.log.requests and box.audit())
+    os.kill(int(host.gateway.name), signal.SIGKILL)
+    box.allow("second.example.com", f"tcp://*.example.com:{BANNER_PORT}")
+    assert waiting.result() == "000"
+    assert box.status("https://second.example.com") == "200"
+    assert box.status(API) == "403 no_rule"
+    assert box.banner(cached) == "hello\n"
 
 
-async def test_addresses_cached_before_a_restore_still_work(rig):
-    parent, copy = rig.box(), rig.box()
-    await parent.allow(network="public")
-    (cached,) = await parent.python("print(socket.gethostbyname('db.example.com'))")
-    await rig.gateway.flush()
-    await copy.allow(network="public")
-    assert await copy.status("--resolve", f"db.example.com:443:{cached}", "https://db.example.com") == "200"
-    assert await copy.python(banner(cached)) == ["b''"]
-    await copy.allow(f"tcp://db.example.com:{BANNER_PORT}")
-    assert await copy.python(banner(cached)) == [r"b'hello\n'"]
-    await copy.allow(network="public", lookups=rig.gateway.lookups(parent.id))
-    assert await copy.python(banner(cached)) == [r"b'hello\n'"]
-
-
-async def test_detaching_ends_connections_and_frees_every_descriptor(rig, world):
-    def descriptors():
-        return len(list((rig.process / "fd").iterdir()))
-
-    before, box = descriptors(), rig.box()
-    with pytest.raises(Conflict):
-        rig.gateway.attach(box.id, None)
-    await box.allow("*.example.com")
-    await box.curl("https://h2.example.com", API, "http://api.example.com")
-    waiting = asyncio.create_task(box.status(f"{API}/wait"))
-    await until(lambda: "/wait" in world.log.targets)
-    rig.gateway.detach(box.id)
-    assert await waiting == "000"
-    assert (await box.audit("http"))[-1].path == "/wait"
-    # libuv keeps one spare descriptor once it has had a connection.
-    await until(lambda: descriptors() <= before + 1)
-    with pytest.raises(NotFound):
-        await rig.gateway.update(box.id, Policy())
-
-
-async def test_the_operators_proxy_is_used_and_a_guest_cannot_pick_one(start, world):
-    proxy = f"http://me:p%40ss@{ORIGIN}:{PROXY_PORT}"
-    box = (await start(http_proxy=proxy, https_proxy=proxy, no_proxy="localhost, .second.example.com")).box()
-    await box.allow("*.example.com", f"tcp://db.example.com:{BANNER_PORT}")
-    urls = (API, "https://missing.example.com", "http://api.example.com/a", "https://second.example.com")
-    assert [(await box.curl(url)).out for url in urls] == ["ok", "ok", "proxied", "ok"]
-    assert await box.python(banner("db.example.com")) == [r"b'hello\n'"]
-    assert await box.status("https://loopback.example.com") == "403 closed_address"
-    assert await box.status("-x", f"{ORIGIN}:{PROXY_PORT}", "http://api.example.com") == "403 no_rule"
-    assert [head.split()[1] for head in world.log.proxied] == [
-        *("api.example.com:443", "missing.example.com:443", "http://api.example.com/a"),
-        f"db.example.com:{BANNER_PORT}",
+def test_a_dead_server_stops_traffic_and_the_next_has_the_same_rules_secrets_and_audit(host, box, world):
+    host.secret("kept", "the-kept-value", "api.example.com")
+    box.allow(f"tcp://*.example.com:{BANNER_PORT}", deny=["DELETE api.example.com"], secrets=["kept"])
+    cached = box.shell("getent ahostsv4 db.example.com").split()[0]
+    process = box.sandbox.start(f"curl -sS {API}/wait")
+    until(lambda: world.log.requests and box.audit("http"))
+    before, gateway = box.audit(), host.gateway
+    host.kill_server()
+    until(lambda: not is_alive(gateway.name))
+    host.start()
+    assert process.wait().exit_code != 0
+    assert box.audit()[: len(before)] == before
+    assert box.shell(f'curl -sS -H "Authorization: $KEPT" {API}/after') == "ok"
+    assert box.status("-X", "DELETE", API) == "403 deny_rule"
+    assert (box.banner(cached), box.curl("https://example.com").exit_code) == ("hello\n", 6)
+    assert [(seen.target, seen.all("authorization")) for seen in world.log.requests] == [
+        ("/wait", []),
+        ("/after", ["the-kept-value"]),
     ]
-    assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in world.log.proxied)
-    assert [seen.all("proxy-authorization") for seen in world.log.requests] == [[]] * 3
 
 
-async def test_a_guest_that_hoards_connections_is_limited_and_its_neighbour_is_not(start, world):
-    rig = await start(limits=Limits(connections=8))
-    greedy, neighbour = rig.box(), rig.box()
-    for box in (greedy, neighbour):
-        await box.allow("api.example.com", f"tcp://{ORIGIN}:{BANNER_PORT}")
-    hoarding = asyncio.create_task(
-        greedy.python(rf"""
-        waiting = tls("api.example.com")
-        held = [socket.create_connection(("{ORIGIN}", {BANNER_PORT})) for _ in range(40)]
-        print(sum(bool(each.recv(6)) for each in held))
-        waiting.sendall(b"GET /wait HTTP/1.1\r\nHost: api.example.com\r\n\r\n")
-        print(answer(waiting)[2])
-    """)
-    )
-    await until(lambda: world.log.requests)
-    assert await neighbour.status(f"{API}/open") == "200"
-    assert await hoarding == ["7", "b'ok'"]
-    assert sum(each.count for each in await greedy.audit() if each.reason == "limit") == 33
+def test_deleting_a_sandbox_frees_every_descriptor(host, world):
+    def descriptors():
+        return len(list((host.gateway / "fd").iterdir()))
 
-
-async def test_slow_and_idle_connections_are_closed(start):
-    box = (await start(limits=Limits(head_seconds=0.5, idle_seconds=1))).box()
-    await box.allow("api.example.com")
-    lines = await box.python(r"""
-        silent, half_hello = (socket.create_connection(("api.example.com", 443), 20) for _ in range(2))
-        half_hello.sendall(b"\x16\3\1\1\0\1")
-        slow, idle = tls("api.example.com"), tls("api.example.com")
-        slow.sendall(b"GET / HTTP/1.1\r\nHo")
-        print(*map(rest, (silent, half_hello, slow, idle)))
-    """)
-    assert lines == ["b'' b'' b'' b''"]
-
-
-async def test_a_flood_of_queries_is_paced_and_its_audit_bounded(start):
-    rig = await start(limits=Limits(queries_per_second=100))
-    flooder, neighbour = rig.box(), rig.box()
-    await neighbour.allow("api.example.com")
-    flood = flooder.python(r"""
-        door = socket.socket(type=socket.SOCK_DGRAM)
-        door.connect(("198.19.255.1", 53))
-        for number in range(20000):
-            door.send(b"id\1\0\0\1" + bytes(6) + b"\6n%05d\7example\3com\0\0\1\0\1" % number)
-    """)
-    began = asyncio.get_running_loop().time()
-    _, served = await asyncio.gather(flood, neighbour.status(API))
-    answered = sum(each.count for each in await flooder.audit())
-    assert served == "200"
-    assert 100 <= answered <= 102 + 100 * (asyncio.get_running_loop().time() - began)
+    before = descriptors()
+    with host.guest(allow=["*.example.com"]) as box:
+        box.sandbox.start(f"curl -sS https://h2.example.com {API} http://api.example.com {API}/wait")
+        until(lambda: "/wait" in world.log.targets)
+    # libuv keeps one spare descriptor once it has had a connection.
+    until(lambda: descriptors() <= before + 1)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podbay.errors import InvalidRequest
-from podbay.gateway import Limits, Policy, Secret, Settings
+from podbay.gateway import Policy, Secret
 from podbay.gateway.judge import Judge
 from podbay.gateway.paths import Path
 from podbay.gateway.rules import parse_rule
@@ -135,17 +135,7 @@ def test_a_bad_space_policy_is_refused(egress):
         Policy.from_space({"egress": egress})
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"hosts": {"a.example": "b.example"}},
-        {"private_networks": ["10.0.0.1/8"]},
-        {"nameservers": ["dns.example"]},
-        {"https_proxy": "socks5://me:hidden@proxy.example"},
-        {"limits": Limits(connections=0)},
-    ],
-)
-def test_a_bad_setting_is_named(change):
-    with pytest.raises(InvalidRequest, match=f"gateway.{next(iter(change))}") as caught:
-        Settings(**change)
-    assert "hidden" not in caught.value.message
+@pytest.mark.parametrize("extra", [{"version": "v2"}, {"network_credential_rules": [{}]}, {"ingress": {}}])
+def test_what_a_space_policy_asks_beyond_egress_is_not_silently_dropped(extra):
+    with pytest.raises(InvalidRequest, match="network_policy"):
+        Policy.from_space({"egress": {"default_action": "deny"}} | extra)

@@ -13,7 +13,7 @@ from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side
 
 from podbay.errors import InvalidRequest
-from podbay.gateway import Authority, Secret, Settings, guest_roots, trust_environment
+from podbay.gateway import Authority, Secret, Settings, guest_roots
 from podbay.gateway.certificates import Issuer
 from podbay.gateway.proxy import leaves
 from podbay.gateway.proxy.masking import Grpc, WebSocket
@@ -109,9 +109,6 @@ def test_the_authority_is_made_once_and_only_its_certificate_goes_to_guests(tmp_
     assert authority.certificate in bundle and company.certificate in bundle
     assert "PRIVATE KEY" not in bundle + repr(authority)
     assert ssl.PEM_cert_to_DER_cert(authority.certificate) not in ssl.create_default_context().get_ca_certs(True)
-    assert {"NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"} <= set(trust_environment("/bundle"))
-    with pytest.raises(InvalidRequest, match="no PEM certificate"):
-        guest_roots(Settings(ca_files=[tmp_path / "missing.pem"]), authority)
 
 
 def test_leaves_are_backdated_and_renewed(monkeypatch):
