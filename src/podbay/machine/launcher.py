@@ -99,6 +99,9 @@ def _enter_network(nft: list[str]) -> int:
             linux.write_file(f"/proc/self/{name}", text)
     with suppress(OSError):  # only for quiet: the rules drop IPv6 in any case
         linux.write_file("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")
+    # Each sender that ARP answers takes a place in the neighbour table, whose limit the whole machine shares.
+    with suppress(OSError):  # a container's /proc/sys may be read-only
+        linux.write_file("/proc/sys/net/ipv4/conf/default/arp_ignore", "2")
     tap = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(tap, _TUNSETIFF, linux.interface_request(TAP, struct.pack("H", _TAP_FLAGS)))
     fcntl.ioctl(tap, _TUNSETOWNER, owner)
