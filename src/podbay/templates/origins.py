@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from podbay import wire
-from podbay.gateway import trust_environment
+from podbay.gateway import trust_environment, trust_files
 from podbay.machine import builds
 from podbay.machine.driver import Blueprint, Driver, Shape
 from podbay.machine.vm import Vm
@@ -35,10 +35,10 @@ def _as_booted(shape: Shape) -> Shape:
 
 
 async def trust(vm: Vm, roots: str) -> None:
-    """Make a guest trust the gateway and what the host trusts. The second copy outlasts `update-ca-certificates`."""
-    for path in (_BUNDLE, "/usr/local/share/ca-certificates/podbay.crt"):
+    """Make a guest trust the gateway and what the host trusts."""
+    for path, text in trust_files(_BUNDLE, roots).items():
         with await vm.channel.open("write", path=path) as stream:
-            await stream.send_data(roots.encode())
+            await stream.send_data(text.encode())
             await stream.send(wire.END)
             await stream.note()
     await vm.channel.call("configure", env=trust_environment(_BUNDLE))
@@ -72,6 +72,6 @@ async def save(
             (scratch / name).rename(folder / name).chmod(0o644)
         shutil.rmtree(scratch)
 
-    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up, roots)
-    name = builds.fingerprint(driver.name, driver.signature(blueprint.shape), *parts)
+    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up)
+    name = builds.fingerprint(driver.name, driver.signature(blueprint.shape), *parts, trust_files(_BUNDLE, roots))
     return await builds.once(images / "machines" / name, build)
