@@ -21,7 +21,9 @@ def test_trust_survives_sudo(box, rules):
 def test_sudo_keeps_the_variables_for_programs_that_carry_their_own_roots(box):
     kept = box.run("sudo", "env", user="user", check=True).stdout.splitlines()
     assert {f"{name}={value}" for name, value in trust_environment(BUNDLE).items()} <= set(kept)
-    assert {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"} <= set(trust_environment(BUNDLE))
+    assert {"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"} <= set(
+        trust_environment(BUNDLE)
+    )
 
 
 def test_trust_survives_update_ca_certificates(fresh):
