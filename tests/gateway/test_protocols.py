@@ -33,9 +33,9 @@ def test_separate_clients_of_one_sandbox_share_a_connection_but_neighbours_do_no
 
 
 def test_a_kept_connection_that_the_origin_drops_is_retried_only_when_safe(box, world):
-    box.allow("api.example.com")
-    assert [box.status("https://api.example.com/once") for _ in range(2)] == ["200", "200"]
-    assert box.status("-d", "x", "https://api.example.com/once") == "502 bad_response"
+    box.allow("once.example.com")
+    assert [box.status("https://once.example.com/once") for _ in range(2)] == ["200", "200"]
+    assert box.status("-d", "x", "https://once.example.com/once") == "502 bad_response"
     assert [seen.method for seen in world.log.requests].count("POST") == 1
 
 
