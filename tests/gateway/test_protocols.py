@@ -34,8 +34,8 @@ def test_separate_clients_of_one_sandbox_share_a_connection_but_neighbours_do_no
 
 def test_a_kept_connection_that_the_origin_drops_is_retried_only_when_safe(box, world):
     box.allow("once.example.com")
-    assert [box.status("https://once.example.com/once") for _ in range(2)] == ["200", "200"]
-    assert box.status("-d", "x", "https://once.example.com/once") == "502 bad_response"
+    assert [box.status("http://once.example.com/once") for _ in range(2)] == ["200", "200"]
+    assert box.status("-d", "x", "http://once.example.com/once") == "502 bad_response"
     assert [seen.method for seen in world.log.requests].count("POST") == 1
 
 
