@@ -8,12 +8,14 @@ if TYPE_CHECKING:
         Change,
         CommandFailed,
         Decision,
+        Difference,
         Entry,
         Output,
         ProcessInfo,
         Result,
         SandboxInfo,
         SecretInfo,
+        Snapshot,
     )
     from podbay.client.process import AsyncProcess
     from podbay.client.sandbox import AsyncSandbox
@@ -54,6 +56,7 @@ __all__ = [
     "CommandFailed",
     "Conflict",
     "Decision",
+    "Difference",
     "Entry",
     "FailedPrecondition",
     "Files",
@@ -72,6 +75,7 @@ __all__ = [
     "Secret",
     "SecretInfo",
     "ServiceUnavailable",
+    "Snapshot",
     "Unauthorized",
     "Watch",
 ]

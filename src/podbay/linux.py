@@ -43,6 +43,15 @@ def write_file(path: str, text: str) -> None:
         os.close(descriptor)
 
 
+def sync_path(path: str | os.PathLike[str]) -> None:
+    """Make a file's contents, or a folder's entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def interface_request(name: str, value: bytes) -> bytes:
     return struct.pack("16s24s", name.encode(), value)
 

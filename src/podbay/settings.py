@@ -51,6 +51,12 @@ class Limits(Section):
     output_mib: int = Field(1024, ge=1)
 
 
+class SnapshotSettings(Section):
+    every: Duration = 60
+    tiers: Annotated[dict[Duration, Duration], Field(min_length=1)] = {3600: 60, 21600: 600, 86400: 3600, 604800: 21600}
+    budget_mib: int = Field(0, ge=0)
+
+
 class GatewaySettings(Section):
     hosts: dict[str, str] = {}
     private_networks: list[str] = []
@@ -72,6 +78,8 @@ class Settings(Section):
     runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
     debian_mirror: str | None = None
     idle_exit: Duration = 300
+    idle_suspend: Duration = 900
+    snapshots: SnapshotSettings = SnapshotSettings()
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
     gateway: GatewaySettings = GatewaySettings()

@@ -31,7 +31,8 @@ async def converse(reply, *, greet=True):
         await loop.sock_sendall(theirs, reply)
         theirs.shutdown(socket.SHUT_WR)
 
-    channel = Channel(lambda: channel.fail(Conflict("closed")), condemn)
+    channel = Channel()
+    channel.on_lost, channel.on_violation = lambda: channel.fail(Conflict("closed")), condemn
     with theirs, await channel.open("stat") as stream:
         task = asyncio.ensure_future(agent())
         with pytest.raises(PodbayError):

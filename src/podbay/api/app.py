@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from podbay.api import files, network, processes, sandboxes, secrets, sessions, system, templates
+from podbay.api import files, network, processes, sandboxes, secrets, sessions, snapshots, system, templates
 from podbay.api.context import Context
 from podbay.api.gate import Gate
 from podbay.api.idempotency import Idempotency
@@ -21,7 +21,7 @@ from podbay.errors import InvalidRequest, NotFound, PodbayError
 from podbay.sandboxes.fleet import Fleet
 
 # Those with the most traffic come first: routes are tried in order.
-_MODULES = (processes, sandboxes, files, network, sessions, secrets, templates, system)
+_MODULES = (processes, sandboxes, files, snapshots, network, sessions, secrets, templates, system)
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")
 

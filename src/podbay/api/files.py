@@ -13,17 +13,13 @@ from typing_extensions import TypedDict
 from podbay.api.context import context, using
 from podbay.api.fields import Base64, Body, GuestPath, Offset, Time, UserName, timestamp
 from podbay.api.idempotency import Reply
-from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply
+from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply, takes
 from podbay.sandboxes import files
 from podbay.sandboxes.files import Files
 
 router = APIRouter(prefix="/v1/sandboxes/{sandbox}", tags=["files"])
 
 _BYTES, _TAR = "application/octet-stream", "application/x-tar"
-
-
-def _takes(media_type: str) -> dict[str, object]:
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string"}}}}}
 
 
 class AsUser(Body):
@@ -137,7 +133,7 @@ async def download_file(request: Request, sandbox: str, query: Annotated[Reading
     return _stream(request, sandbox, query, _BYTES, lambda files: files.read(query.path, query.offset, query.length))
 
 
-@router.put("/files", response_model=Written, openapi_extra=_takes(_BYTES))
+@router.put("/files", response_model=Written, openapi_extra=takes(_BYTES))
 async def upload_file(request: Request, sandbox: str, query: Annotated[Uploading, Query()]) -> Response:
     with using(request, sandbox) as box:
         size = await box.files(query.user).write(
@@ -153,7 +149,7 @@ async def download_folder(request: Request, sandbox: str, query: Annotated[OnPat
     return _stream(request, sandbox, query, _TAR, lambda files: files.pack(query.path))
 
 
-@router.put("/archive", response_model=Ok, openapi_extra=_takes(_TAR))
+@router.put("/archive", response_model=Ok, openapi_extra=takes(_TAR))
 async def upload_folder(request: Request, sandbox: str, query: Annotated[OnPath, Query()]) -> Response:
     with using(request, sandbox) as box:
         await box.files(query.user).unpack(query.path, request.stream())

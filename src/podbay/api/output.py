@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 from podbay import wire
 from podbay.api.responses import frame
 from podbay.errors import InvalidRequest
+from podbay.sandboxes.lifecycle import State
 from podbay.sandboxes.process import Gap, Process
 from podbay.sandboxes.sandbox import Sandbox
 
@@ -41,6 +42,8 @@ async def events(
     record, truncated = process.record, False
     process.require_position(position or 0)
     with sandbox.in_use():
+        if follow and not record.ending and sandbox.record.state != State.RUNNING:
+            await sandbox.channel()
         opening = [_event("attached", session_id=record.id, route_generation=1, current_node_id=sandbox.record.node)]
         if position is None:
             opening.append(_event("process_started", process_id=record.id, pid=record.pid))

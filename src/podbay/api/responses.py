@@ -39,6 +39,10 @@ def documented(media_type: str, description: str, status: int = 200) -> dict[int
     return {status: {"description": description, "content": {media_type: {"schema": {"type": "string"}}}}}
 
 
+def takes(media_type: str) -> dict[str, object]:
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": {"type": "string"}}}}}
+
+
 def reply(value: object, status: int = 200) -> Response:
     """The routes build their replies from typed dictionaries, so FastAPI need not check them again on each request."""
     return Response(json.dumps(value), status, media_type="application/json")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from podbay.api import paging, views
 from podbay.api.context import context, using
-from podbay.api.fields import KIB, Body, Env, table_within, text_within
+from podbay.api.fields import KIB, Body, Duration, Env, table_within, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.network import Rules
 from podbay.api.responses import EVENT_STREAM, Streamed, documented, event, reply
@@ -57,6 +57,9 @@ class CreateSandbox(Rules):
     ) = None
     resources: Resources | None = None
     ephemeral: bool = Field(False, description="Delete it once no request has been open on it for five seconds.")
+    snapshots: Literal["rolling", "command", "off"] | None = Field(None, description="`command` adds one before each.")
+    idle_timeout: Duration | None = None
+    idle_action: Literal["suspend", "delete", "none"] | None = None
     prepare: bool = Field(True, description="If false, answer 412 rather than wait for the template to be prepared.")
 
 
@@ -65,10 +68,11 @@ async def create_sandbox(request: Request, body: CreateSandbox) -> Response:
     async def create() -> Reply:
         fleet, shape = context(request).fleet, (body.resources or Resources()).shape()
         access = body.access(fleet.network)
-        if not body.prepare and not fleet.catalog.is_ready(body.template, shape):
+        if not body.prepare and not fleet.is_ready(body.template, shape):
             raise FailedPrecondition(f"{body.template} is not prepared at this size", reason="template_not_ready")
         metadata = {key: value for key, value in (body.metadata or {}).items() if isinstance(value, str | int)}
-        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access)
+        habits = body.model_dump(include={"snapshots", "idle_timeout", "idle_action"}, exclude_none=True)
+        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access, habits)
         created = await fleet.create(order)
         return {**views.accepted(created.operation, created.sandbox.record), "from_pool": created.pooled}
 

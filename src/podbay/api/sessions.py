@@ -15,7 +15,7 @@ from podbay.api.fields import Base64
 from podbay.api.processes import Signal, Size
 from podbay.api.responses import EVENT_STREAM, Streamed, describe, documented
 from podbay.api.tokens import bearer
-from podbay.errors import InvalidRequest, NotFound, PodbayError, Unauthorized
+from podbay.errors import InvalidRequest, PodbayError, Unauthorized
 from podbay.sandboxes.process import Process
 from podbay.sandboxes.sandbox import Sandbox
 
@@ -35,11 +35,7 @@ class _Frame(BaseModel):
 
 
 def _open(connection: HTTPConnection, session: str, token: str) -> tuple[Sandbox, Process]:
-    context(connection).tokens.require_session(session, token)
-    fleet = context(connection).fleet
-    if not (record := fleet.ledger.find_process(session)):
-        raise NotFound("the session's sandbox has been deleted")
-    sandbox = fleet.get(record.sandbox_id)
+    sandbox = context(connection).fleet.get(context(connection).tokens.require_session(session, token))
     return sandbox, sandbox.commands.get(session)
 
 

@@ -24,18 +24,20 @@ class Tokens:
         if not any(hmac.compare_digest(token.encode(), each) for each in self._tokens):
             raise Unauthorized("send the server's token as `Authorization: Bearer`; `podbay env` prints it")
 
-    def for_session(self, process_id: str) -> tuple[str, int]:
+    def for_session(self, sandbox_id: str, process_id: str) -> tuple[str, int]:
         """A token, and the time at which it expires."""
         expiry = int(time.time()) + _LIFETIME
-        return self._sign(process_id, str(expiry)), expiry
+        return self._sign(f"att_{expiry}.{sandbox_id}", process_id), expiry
 
-    def require_session(self, process_id: str, token: str) -> None:
-        expiry = token.partition(".")[0].removeprefix("att_")
-        if not hmac.compare_digest(token.encode(errors="replace"), self._sign(process_id, expiry).encode()):
+    def require_session(self, process_id: str, token: str) -> str:
+        """Returns the sandbox's id: a fork has the same commands as its parent, but not the same tokens."""
+        claim = token.rpartition(".")[0]
+        if not (token.isascii() and hmac.compare_digest(token, self._sign(claim, process_id))):
             raise Unauthorized("send this session's attach token")
+        expiry, _, sandbox_id = claim.removeprefix("att_").partition(".")
         if int(expiry) < time.time():
             raise Unauthorized("the attach token has expired; get the process again for a new one")
+        return sandbox_id
 
-    def _sign(self, process_id: str, expiry: str) -> str:
-        expiry = expiry if expiry.isascii() else ""
-        return f"att_{expiry}.{hmac.digest(self._tokens[0], f'{process_id} {expiry}'.encode(), 'sha256').hex()}"
+    def _sign(self, claim: str, process_id: str) -> str:
+        return f"{claim}.{hmac.digest(self._tokens[0], f'{claim} {process_id}'.encode(), 'sha256').hex()}"

@@ -54,6 +54,11 @@ class Sandbox(TypedDict):
     metadata: Metadata
     ephemeral: bool
     network: Access
+    notice: str | None
+    parent: str | None
+    snapshots: str
+    idle_timeout: str | None
+    idle_action: str
     created_at: Time
     updated_at: Time
 
@@ -77,6 +82,11 @@ def sandbox(record: SandboxRecord) -> Sandbox:
         metadata=record.metadata,
         ephemeral=record.ephemeral,
         network=access(record),
+        notice=record.notice,
+        parent=record.parent,
+        snapshots=record.habits.get("snapshots", "rolling"),
+        idle_timeout=f"{record.habits['idle_timeout']:g}s" if "idle_timeout" in record.habits else None,
+        idle_action=record.habits.get("idle_action", "suspend"),
         created_at=timestamp(record.created_at),
         updated_at=timestamp(record.updated_at),
     )
@@ -177,7 +187,7 @@ class Process(TypedDict):
 
 
 def process(record: ProcessRecord, tokens: Tokens) -> Process:
-    token, expiry = tokens.for_session(record.id)
+    token, expiry = tokens.for_session(record.sandbox_id, record.id)
     session, ending, began = f"/v1/sessions/{record.id}", record.ending, timestamp(record.created_at)
     ended = timestamp(ending["at"]) if ending else None
     return Process(

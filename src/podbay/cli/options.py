@@ -78,6 +78,10 @@ def add_creation(parser: ArgumentParser) -> None:
     add_size(parser)
     add_env(parser)
     add_rules(parser)
+    about = "default: rolling; command also takes one before each command"
+    parser.add_argument("--snapshots", choices=["rolling", "command", "off"], help=about)
+    parser.add_argument("--idle-timeout", type=checked(units.seconds), help="default 15m")
+    parser.add_argument("--idle-action", choices=["suspend", "delete", "none"], help="default: suspend")
     parser.add_argument("--metadata", action="append", default=[], type=assignment, metavar="KEY=VALUE")
     about = "copy a file, or a folder's contents, into the sandbox"
     parser.add_argument("--copy", action="append", default=[], type=copy_pair, metavar="SRC:DST", help=about)
@@ -95,6 +99,9 @@ def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
         env=dict(arguments.env),
         metadata=dict(arguments.metadata),
         ephemeral=ephemeral,
+        snapshots=arguments.snapshots,
+        idle_timeout=arguments.idle_timeout,
+        idle_action=arguments.idle_action,
         **rules(arguments),
     )
     try:
@@ -138,3 +145,7 @@ def show(arguments: Namespace, rows: Sequence[Mapping[str, Any]], **columns: str
 
 def moment(timestamp: str | None) -> str | None:
     return timestamp and timestamp[:19] + "Z"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**30:.1f}G" if count >= 2**30 else f"{count / 2**20:.1f}M"

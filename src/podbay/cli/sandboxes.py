@@ -29,6 +29,7 @@ def listing(parser: ArgumentParser) -> Perform:
             cpus=lambda row: row["resources"]["vcpu"],
             memory=lambda row: f"{row['resources']['memory_mib']}M",
             created=lambda row: options.moment(row["created_at"]),
+            note=lambda row: row["failure"] or row["notice"] or "",
         )
 
     return perform

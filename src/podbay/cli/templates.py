@@ -33,7 +33,7 @@ def template(parser: ArgumentParser) -> Perform:
             finish(api.pages("/v1/templates")),
             name="name",
             digest=lambda row: (row["digest"] or "not prepared")[:19],
-            size=lambda row: row["size_bytes"] and f"{row['size_bytes'] >> 20}M",
+            size=lambda row: row["size_bytes"] and options.size(row["size_bytes"]),
             description="description",
         )
 

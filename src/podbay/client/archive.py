@@ -64,6 +64,16 @@ def save(source: IO[bytes], target: Path, mode: int = 0o666) -> None:
         draft.unlink(missing_ok=True)
 
 
+def deliver(pull: Callable[[], bytes], target: Path, mode: int) -> None:
+    """Write to a path that the user chose."""
+    if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
+        with target.open("wb") as device:
+            device.writelines(iter(pull, b""))
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        save(as_file(pull), target, mode)
+
+
 class _Pulled(io.RawIOBase):
     def __init__(self, pull: Callable[[], bytes]) -> None:
         self._pull, self._rest = pull, memoryview(b"")

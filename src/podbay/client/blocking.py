@@ -167,6 +167,10 @@ def _sandbox(core: AsyncSandbox) -> Sandbox:
     return Sandbox(core)
 
 
+def _sandboxes(cores: list[AsyncSandbox]) -> list[Sandbox]:
+    return [Sandbox(core) for core in cores]
+
+
 class Sandbox(_Twin[AsyncSandbox]):
     """Leaving a `with` block deletes it. Otherwise it lives until `delete`."""
 
@@ -184,6 +188,18 @@ class Sandbox(_Twin[AsyncSandbox]):
     start = _giving(AsyncSandbox.start, Process)
     process = _giving(AsyncSandbox.process, Process)
     processes = _plain(AsyncSandbox.processes)
+    pause = _plain(AsyncSandbox.pause)
+    suspend = _plain(AsyncSandbox.suspend)
+    stop = _plain(AsyncSandbox.stop)
+    wake = _plain(AsyncSandbox.wake)
+    snapshot = _plain(AsyncSandbox.snapshot)
+    snapshots = _plain(AsyncSandbox.snapshots)
+    delete_snapshot = _plain(AsyncSandbox.delete_snapshot)
+    rollback = _plain(AsyncSandbox.rollback)
+    diff = _plain(AsyncSandbox.diff)
+    export = _plain(AsyncSandbox.export)
+    fork = _giving(AsyncSandbox.fork, _sandboxes)
+    load = staticmethod(_static(_Sandboxes.load, _sandbox))
     set_network = _plain(AsyncSandbox.set_network)
     audit = _plain(AsyncSandbox.audit)
     follow_audit = _yielding(AsyncSandbox.follow_audit)

@@ -120,7 +120,7 @@ class AsyncFiles:
 
         from podbay.client import archive
 
-        with _local_errors():
+        with local_errors():
             if (source := Path(source)).is_dir():
                 query = {"path": target, "user": user}
                 await self._api.call("PUT", f"{self._path}/archive", query=query, body=archive.pack(source))
@@ -140,14 +140,9 @@ class AsyncFiles:
             path = Path(target)
             if path.is_dir() or os.fspath(target).endswith(("/", os.sep)):
                 path /= posixpath.basename(source)
-            elif path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-                with path.open("wb") as device:
-                    device.writelines(iter(pull, b""))
-                return
-            path.parent.mkdir(parents=True, exist_ok=True)
-            archive.save(archive.as_file(pull), path, mode)
+            archive.deliver(pull, path, mode)
 
-        with _local_errors():
+        with local_errors():
             if await self._is_folder(source, user):
                 async with self._download("archive", source, user=user) as reply:
                     return await self._api.transport.consume(
@@ -175,7 +170,7 @@ class AsyncFiles:
 
 
 @contextmanager
-def _local_errors() -> Iterator[None]:
+def local_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

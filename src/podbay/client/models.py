@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from podbay.errors import PodbayError
 
-T = TypeVar("T", "SandboxInfo", "ProcessInfo", "Entry", "Change", "Decision", "SecretInfo")
+T = TypeVar("T", "SandboxInfo", "ProcessInfo", "Entry", "Change", "Decision", "SecretInfo", "Snapshot", "Difference")
 
 
 def build(kind: type[T], fields: Mapping[str, Any]) -> T:
@@ -26,6 +26,9 @@ class SandboxInfo(NamedTuple):
     metadata: dict[str, str | int | bool]
     ephemeral: bool
     network: dict[str, Any]
+    notice: str | None
+    """What its owner should know was lost."""
+    parent: str | None
     created_at: str
     updated_at: str
 
@@ -93,6 +96,25 @@ class SecretInfo(NamedTuple):
     placeholder: str
     created_at: str
     updated_at: str
+
+
+class Snapshot(NamedTuple):
+    id: str
+    sandbox_id: str
+    name: str | None
+    kind: str
+    """`manual`, `rolling`, `command`, `undo`, `suspend` or `fork`."""
+    size_bytes: int
+    """What it added to the store."""
+    pause_ms: float
+    created_at: str
+
+
+class Difference(NamedTuple):
+    path: str
+    change: str
+    """`added`, `modified` or `removed`."""
+    is_folder: bool
 
 
 class Output(str):

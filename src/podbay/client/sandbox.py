@@ -6,14 +6,18 @@ import builtins
 import json
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 
+from podbay.client import transfer
 from podbay.client.api import Api, Events, Json, Resource, listed, present, segment
-from podbay.client.files import AsyncFiles
-from podbay.client.models import Decision, Output, ProcessInfo, Result, SandboxInfo, build
+from podbay.client.files import AsyncFiles, LocalPath
+from podbay.client.models import Decision, Difference, Output, ProcessInfo, Result, SandboxInfo, Snapshot, build
 from podbay.client.opening import opening
 from podbay.client.process import AsyncProcess
 from podbay.errors import FailedPrecondition, NotFound, PodbayError
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 Metadata = Mapping[str, str | int | bool]
 
@@ -45,7 +49,7 @@ class AsyncSandbox(Resource):
     @opening
     async def create(
         cls,
-        template: str = "base",
+        template: str | Snapshot = "base",
         *,
         name: str | None = None,
         cpus: int | None = None,
@@ -58,14 +62,18 @@ class AsyncSandbox(Resource):
         deny: Sequence[str] = (),
         network: str | None = None,
         secrets: Sequence[str] = (),
+        snapshots: Literal["rolling", "command", "off"] | None = None,
+        idle_timeout: float | str | None = None,
+        idle_action: Literal["suspend", "delete", "none"] | None = None,
         url: str | None = None,
         token: str | None = None,
     ) -> AsyncSandbox:
         """Start a sandbox. An `ephemeral` one is also deleted when this program ends or is killed."""
-        api = Api(cls._transport(), url, token)
+        api, template = Api(cls._transport(), url, token), _reference(template)
         resources = present(vcpu=cpus, memory_mib=memory_mib, disk_mib=disk_mib)
         order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
         order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
+        order |= present(snapshots=snapshots, idle_timeout=idle_timeout, idle_action=idle_action)
         order |= _rules(allow, deny, network, secrets)
         try:
             accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
@@ -190,6 +198,65 @@ class AsyncSandbox(Resource):
             await self._api.call("PUT", f"/v1/rule-sets/{segment(save)}", {"rules": found["allow"]})
         return [*found["allow"]]
 
+    async def pause(self) -> None:
+        """Freeze it in memory, until it is woken or used."""
+        await self._api.call("POST", f"{self._path}:pause")
+
+    async def suspend(self) -> None:
+        """Free its memory and keep its processes, until it is woken or used."""
+        await self._api.call("POST", f"{self._path}:suspend")
+
+    async def stop(self) -> None:
+        """End its processes and keep its files. Waking it boots it."""
+        await self._api.call("POST", f"{self._path}:stop")
+
+    async def wake(self) -> None:
+        await self._api.call("POST", f"{self._path}:wake")
+
+    async def snapshot(self, name: str | None = None) -> Snapshot:
+        """Save its memory, processes and disk. One with a name outlives the sandbox, and can be used as a template."""
+        return build(Snapshot, await self._api.call("POST", f"{self._path}/snapshots", present(name=name)))
+
+    async def snapshots(self) -> builtins.list[Snapshot]:
+        """Newest first."""
+        return [build(Snapshot, fields) for fields in await self._api.pages(f"{self._path}/snapshots")]
+
+    async def delete_snapshot(self, snapshot: str | Snapshot) -> None:
+        await self._api.call("DELETE", f"/v1/snapshots/{segment(_reference(snapshot))}")
+
+    async def rollback(
+        self, snapshot: str | Snapshot | None = None, *, ago: float | str | None = None, at: datetime | None = None
+    ) -> Snapshot:
+        """Go back to a snapshot, or to the last that was taken by a time. Returns the one that would undo this."""
+        body = present(snapshot=snapshot and _reference(snapshot), ago=ago, at=at and at.astimezone().isoformat())
+        return build(Snapshot, (await self._api.call("POST", f"{self._path}:rollback", body))["undo"])
+
+    async def fork(self, count: int = 1, *, snapshot: str | Snapshot | None = None) -> builtins.list[AsyncSandbox]:
+        """Live copies of it, or of one of its snapshots: all of them or none."""
+        body = present(count=count, snapshot=snapshot and _reference(snapshot))
+        return [
+            AsyncSandbox(self._api, each)
+            for each in (await self._api.call("POST", f"{self._path}:fork", body))["sandboxes"]
+        ]
+
+    async def diff(self, snapshot: str | Snapshot) -> builtins.list[Difference]:
+        """The files that have changed since a snapshot."""
+        found = await self._api.call("GET", f"{self._path}/diff", query={"snapshot": _reference(snapshot)})
+        return [build(Difference, fields) for fields in found["changes"]]
+
+    async def export(self, path: LocalPath) -> None:
+        """Write it to one file, for `load` on any server. Its network rules and secrets are not in that."""
+        await transfer.export(self._api, self._path, path)
+
+    @classmethod
+    @opening
+    async def load(
+        cls, path: LocalPath, *, name: str | None = None, url: str | None = None, token: str | None = None
+    ) -> AsyncSandbox:
+        """Start a sandbox from a file that `export` wrote."""
+        api = Api(cls._transport(), url, token)
+        return AsyncSandbox(api, await transfer.load(api, path, name))
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -198,6 +265,10 @@ class AsyncSandbox(Resource):
 
     def __repr__(self) -> str:
         return f"<sandbox {self.id}>"
+
+
+def _reference(snapshot: str | Snapshot) -> str:
+    return snapshot if isinstance(snapshot, str) else snapshot.id
 
 
 def _rules(allow: Sequence[str], deny: Sequence[str], network: str | None, secrets: Sequence[str]) -> Json:

@@ -6,10 +6,9 @@ import fcntl
 import os
 import resource
 import struct
-from contextlib import suppress
 
 from podbay import linux
-from podbay.guest import cgroups, identity
+from podbay.guest import cgroups, disk, identity
 from podbay.guest.link import Stream
 from podbay.linux import MS_NODEV, MS_NOSUID, libc, mount, write_file
 from podbay.wire import Json
@@ -41,7 +40,7 @@ _SETTINGS = {
     "net/ipv6/conf/eth0/disable_ipv6": "1",
 }
 
-# Descriptors for what the new root hides: the writable disk and the agent's own tools.
+# Descriptors for what the new root hides: the two layers of the root, and the agent's own tools.
 hidden: dict[str, int] = {}
 
 
@@ -52,24 +51,21 @@ def boot() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.RLIM_INFINITY))
     _mount("devtmpfs", "/dev", "devtmpfs")
     _load_modules()
-    _enter_root()
+    first_boot = _enter_root()
     for name, value in _SETTINGS.items():
         write_file(f"/proc/sys/{name}", value)
     linux.raise_interface("lo")
     linux.raise_interface("eth0", linux.GUEST_ADDRESS, router=linux.GATEWAY_ADDRESS)
-    with suppress(FileNotFoundError):
-        os.unlink("/etc/resolv.conf")
-    write_file("/etc/resolv.conf", f"nameserver {linux.GATEWAY_ADDRESS}\n")
     cgroups.prepare()
-    identity.prepare()
+    identity.prepare(first_boot)
 
 
 def grow_disk(stream: Stream, request: Json) -> Json:
     """Extend the file system over a disk that the host has made larger."""
-    with open("/dev/vdb", "rb", buffering=0) as disk:
-        # The kernel learns the new size from an interrupt, a moment after the host has sent it.
-        while disk.seek(0, os.SEEK_END) < request["size"]:
-            stream.wait(0.005)
+    # The kernel learns the new size from an interrupt, a moment after the host has sent it.
+    while disk.size() < request["size"]:
+        stream.wait(0.005)
+    disk.attach()
     fcntl.ioctl(hidden["disk"], _EXT4_IOC_RESIZE_FS, struct.pack("Q", request["size"] // 4096))
     return {}
 
@@ -86,15 +82,18 @@ def _load_modules() -> None:
         os.unlink(f"/modules/{name}")
 
 
-def _enter_root() -> None:
-    """Lay the sandbox's own disk over the template's image, and make that the root of the mount namespace."""
+def _enter_root() -> bool:
+    """Make the sandbox's own disk, laid over the template's image, the root. Returns whether the disk is new."""
     _mount("/dev/vda", "/image", "erofs", linux.MS_RDONLY)
-    _mount("/dev/vdb", "/disk", "ext4", linux.MS_NOATIME, "noinit_itable")
+    disk.attach()
+    _mount(disk.DEVICE, "/disk", "ext4", linux.MS_NOATIME, "noinit_itable")
+    first_boot = not os.path.exists("/disk/files")
     for folder in ("/disk/files", "/disk/work"):
         os.makedirs(folder, exist_ok=True)
     layers = "lowerdir=/image,upperdir=/disk/files,workdir=/disk/work,redirect_dir=on,xino=on"
     _mount("overlay", "/merged", "overlay", linux.MS_NOATIME, layers)
     hidden["disk"] = os.open("/disk", os.O_RDONLY)
+    hidden["image"] = os.open("/image", os.O_RDONLY)
     hidden["busybox"] = os.open("/usr/bin/busybox", os.O_RDONLY)
     os.chdir("/merged")
     mount(".", "/", flags=linux.MS_MOVE)
@@ -107,3 +106,4 @@ def _enter_root() -> None:
     os.symlink("/proc/self/fd", "/dev/fd")
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
+    return first_boot

@@ -35,6 +35,17 @@ def prepare() -> None:
     _spare.extend(Cgroup() for _ in range(2))
 
 
+def freeze(frozen: bool) -> None:
+    """No member returns to its own code after this, so there is no need to wait until all have stopped."""
+    write_file(f"{_WORK}/cgroup.freeze", str(int(frozen)))
+
+
+def counter(file: str, name: str) -> int:
+    with open(os.path.join(_WORK, file), "rb", buffering=0) as counters:
+        words = counters.readall().split()
+    return int(words[words.index(name.encode()) + 1])
+
+
 def take() -> Cgroup:
     try:
         return _spare.pop()

@@ -15,34 +15,44 @@ from podbay.wire import Json
 _RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207
 _BOOT_ID = "/run/.boot_id"
 _BLANK_NAME = "podbay-000000000000"
+_FIRST_FILES = {
+    "/etc/hosts": f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{_BLANK_NAME}\n",
+    "/etc/hostname": f"{_BLANK_NAME}\n",
+    "/etc/machine-id": "0" * 32 + "\n",
+    "/etc/resolv.conf": f"nameserver {linux.GATEWAY_ADDRESS}\n",
+}
 
 _random: list[int] = []
 
 
-def prepare() -> None:
+def prepare(first_boot: bool) -> None:
     """Do at boot all that can be shared, so that a restore only overwrites a few bytes."""
     _random.append(os.open("/dev/urandom", os.O_WRONLY))
     linux.write_file(_BOOT_ID, "")
     linux.mount(_BOOT_ID, "/proc/sys/kernel/random/boot_id", flags=linux.MS_BIND)
-    socket.sethostname(_BLANK_NAME)
-    hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{}\n"
-    for path, text in (("/etc/hosts", hosts), ("/etc/hostname", "{}\n"), ("/etc/machine-id", "0" * 32 + "\n")):
+    for path, text in _FIRST_FILES.items() if first_boot else ():
         with suppress(FileNotFoundError):
             os.unlink(path)
-        linux.write_file(path, text.format(_BLANK_NAME))
+        linux.write_file(path, text)
+    socket.sethostname(_BLANK_NAME)
+    with suppress(OSError, ValueError), open("/etc/hostname") as name:
+        socket.sethostname(name.read(64).strip() or _BLANK_NAME)
 
 
 def identify(stream: Stream, request: Json) -> Json:
+    """Take a seed, and whichever of a host name, a machine id and a boot id are given."""
     # Writing to /dev/urandom only stirs the input pool. The generator that programs read from changes at a reseed.
     seed = bytes.fromhex(request["seed"])
     fcntl.ioctl(_random[0], _RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
     fcntl.ioctl(_random[0], _RNDRESEEDCRNG)
-    old, new = os.uname().nodename.encode(), request["hostname"].encode()
-    socket.sethostname(request["hostname"])
-    _overwrite("/etc/hosts", old, new)
-    _overwrite("/etc/hostname", old, new)
-    _overwrite("/etc/machine-id", None, request["machine_id"].encode() + b"\n")
-    _overwrite(_BOOT_ID, None, request["boot_id"].encode() + b"\n")
+    if "hostname" in request:
+        old, new = (os.uname().nodename or _BLANK_NAME).encode(), request["hostname"].encode()
+        socket.sethostname(request["hostname"])
+        _overwrite("/etc/hosts", old, new)
+        _overwrite("/etc/hostname", old, new)
+    for name, path in (("machine_id", "/etc/machine-id"), ("boot_id", _BOOT_ID)):
+        if name in request:
+            _overwrite(path, None, request[name].encode() + b"\n")
     return {}
 
 

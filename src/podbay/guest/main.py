@@ -13,12 +13,15 @@ import sys
 import threading
 from contextlib import suppress
 
-from podbay.guest import archives, boot, commands, files, identity, watch
+from podbay.guest import archives, boot, commands, files, hold, identity, inventory, watch
 from podbay.guest.link import Link, Operation
 from podbay.guest.ports import open_port
 
 OPERATIONS: dict[str, Operation] = {
     "identify": identity.identify,
+    "hold": hold.hold,
+    "activity": hold.activity,
+    "inventory": inventory.inventory,
     "grow": boot.grow_disk,
     "configure": commands.configure,
     "run": commands.run,

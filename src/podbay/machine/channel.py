@@ -78,6 +78,11 @@ class Stream:
     def close(self) -> None:
         self._channel.release(self)
 
+    @property
+    def severed(self) -> bool:
+        """Whether the whole channel has failed, which says nothing of what the guest was doing for this stream."""
+        return self._channel.failure is not None
+
     async def send(self, kind: int, payload: bytes = b"") -> None:
         """Send a message, when there is room. Once the agent has answered, more input is pointless and is dropped."""
         while not self.finished and (self.outbox.full or self._channel.congested or self.failure):
@@ -117,20 +122,25 @@ class Stream:
 
 
 class Channel:
-    def __init__(self, on_lost: Callable[[], None], on_violation: Callable[[str], PodbayError]) -> None:
+    def __init__(self) -> None:
         self.congested = False
-        self._on_lost, self._on_violation = on_lost, on_violation
+        self.on_lost: Callable[[], None] = lambda: None
+        self.on_violation: Callable[[str], PodbayError] = OperationFailed
         self._streams: dict[int, Stream] = {}
         self._adopted: set[int] = set()
         self._last = 0
         self._connection: _Connection | None = None
-        self._failure: PodbayError | None = None
+        self.failure: PodbayError | None = None
         self._closings: list[bytes] = []
         self._tolerance = 0
 
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None
+
     async def open(self, op: str, **arguments: object) -> Stream:
-        if self._failure:
-            raise self._failure.with_traceback(None)
+        if self.failure:
+            raise self.failure.with_traceback(None)
         if len(self._streams) >= wire.MAX_STREAMS:
             raise RateLimited(f"a sandbox serves at most {wire.MAX_STREAMS} calls at once")
         self._last += 1
@@ -188,7 +198,7 @@ class Channel:
         positions = {number: stream.inbox.position for number, stream in self._streams.items()}
         connection.write((b"" if clean else wire.PADDING) + wire.encode_hello(connection.epoch, positions))
         if not await connection.greeted:
-            raise self._failure or ServiceUnavailable("the agent closed its connection")
+            raise self.failure or ServiceUnavailable("the agent closed its connection")
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -198,13 +208,13 @@ class Channel:
 
     def fail(self, error: PodbayError) -> None:
         """End every call, now and from now on."""
-        self._failure = self._failure or error
+        self.failure = self.failure or error
         self.disconnect()
         for stream in self._streams.values():
-            stream.fail(self._failure)
+            stream.fail(self.failure)
 
     def condemn(self, violation: Violation) -> PodbayError:
-        return self._on_violation(f"its agent broke the protocol: {violation}")
+        return self.on_violation(f"its agent broke the protocol: {violation}")
 
     def set_congested(self, congested: bool) -> None:
         if congested != self.congested:
@@ -216,7 +226,7 @@ class Channel:
         if connection is self._connection:
             self.disconnect()
             if connection.greeted.done() and not connection.greeted.cancelled() and connection.greeted.result():
-                self._on_lost()
+                self.on_lost()
 
     def resume(self, positions: dict[int, wire.Position]) -> None:
         self.set_clock()

@@ -73,6 +73,19 @@ class Machine(ABC):
     async def save(self) -> None:
         """Leave the files `memory` and `state` in the folder of a machine that was booted and is now frozen."""
 
+    async def prepare_capture(self, *, everything: bool) -> None:  # noqa: B027
+        """Do as much of the coming capture as can be done while the guest runs."""
+
+    @abstractmethod
+    async def capture(self, *, everything: bool) -> tuple[bytes, Changes]:
+        """A frozen machine's device state, and at least the pages that changed since the last capture or the restore.
+
+        With `everything`, the pages are all that may differ from the file that it was restored from.
+        """
+
+    def forget_capture(self) -> None:  # noqa: B027
+        """Let go of what `prepare_capture` made."""
+
     @abstractmethod
     async def grow_disk(self, size: int) -> None: ...
 

@@ -15,7 +15,16 @@ from podbay.machine import builds
 from podbay.machine.kit import Kit
 
 _PACKAGE = Path(__file__).parent.parent
-_MODULES = ("virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "vmw_vsock_virtio_transport", "erofs", "overlay")
+_MODULES = (
+    "virtio_mmio",
+    "virtio_blk",
+    "virtio_net",
+    "virtio-rng",
+    "vmw_vsock_virtio_transport",
+    "erofs",
+    "overlay",
+    "dm-mod",
+)
 _INIT = """#!/usr/bin/python3 -PS
 import sys
 sys.path.append("/agent")

@@ -7,12 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from podbay import linux
+from podbay.errors import OperationFailed
 from podbay.machine import cpu
 from podbay.machine.cell import Cell, dial, listen
-from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Driver, Machine, Shape
+from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Changes, Driver, Machine, Shape
 from podbay.machine.jail import Jail, Plan
 from podbay.machine.launcher import FIRST_DESCRIPTOR, TAP_DESCRIPTOR
+from podbay.machine.qemu_memory import Harvest
 from podbay.machine.qmp import Qmp
+from podbay.machine.threads import in_thread
 
 _PROGRAM = "/usr/bin/qemu-system-x86_64"
 _BIOS = "/usr/share/seabios/bios-microvm.bin"
@@ -27,6 +30,7 @@ class QemuMachine(Machine):
     def __init__(self, cell: Cell, monitor: Qmp) -> None:
         super().__init__(cell)
         self._monitor = monitor
+        self._harvest: Harvest | None = None
 
     async def dial(self) -> socket.socket:
         return dial(self.cell.folder / "agent.sock")
@@ -40,6 +44,36 @@ class QemuMachine(Machine):
     async def save(self) -> None:
         # Despite its name this needs no Xen. It writes the devices alone, where `migrate` would write the memory too.
         await self._monitor.execute("xen-save-devices-state", {"filename": "/vm/state", "live": False})
+
+    async def prepare_capture(self, *, everything: bool) -> None:
+        await in_thread(lambda: self._begin(everything).run_ahead())
+
+    def _begin(self, everything: bool) -> Harvest:
+        self._harvest = self._harvest or Harvest(self.cell.pid or 0, self.cell.folder, everything=everything)
+        return self._harvest
+
+    async def capture(self, *, everything: bool) -> tuple[bytes, Changes]:
+        # A stopped QEMU still drains its serial port, which moves a ring in memory. The two have to agree.
+        before = await self._device_state()
+        try:
+            for _ in range(10):
+                memory = await in_thread(lambda: self._begin(everything).finish())
+                if before == (before := await self._device_state()):
+                    return before, memory
+                memory.file.close()
+        finally:
+            self.forget_capture()
+        raise OperationFailed("the VM's devices did not come to rest")
+
+    def forget_capture(self) -> None:
+        if harvest := self._harvest:
+            self._harvest = None
+            harvest.close()
+
+    async def _device_state(self) -> bytes:
+        await self.save()
+        with (self.cell.folder / "state").open("rb") as state:
+            return state.read(16 * MIB)
 
     async def grow_disk(self, size: int) -> None:
         await self._monitor.execute("block_resize", {"device": "disk", "size": size})
@@ -55,8 +89,7 @@ class Qemu(Driver):
         self._kvm = kvm
 
     def signature(self, shape: Shape) -> object:
-        # An emulated guest reads the host's counter, so it keeps time only where that runs at the same rate.
-        return self._hardware(shape), KERNEL_OPTIONS, cpu.model() if self._kvm else round(cpu.counter_khz(), -3)
+        return self._hardware(shape), self._kvm and cpu.model()
 
     async def boot(self, folder: Path, blueprint: Blueprint) -> Machine:
         with (folder / "memory").open("wb") as memory:

@@ -22,10 +22,18 @@ _PATIENCE = 300
 _RECONNECTS_A_SECOND = 20
 
 
+def identity(hostname: str | None = None, *, booted: bool = False) -> dict[str, str]:
+    """New entropy for a guest, and with a host name a new identity too."""
+    fields = {"seed": os.urandom(32).hex()} | ({"boot_id": str(uuid.uuid4())} if booted or hostname else {})
+    return fields | ({"hostname": hostname, "machine_id": uuid.uuid4().hex} if hostname else {})
+
+
 class Vm:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, channel: Channel | None = None) -> None:
+        """A `channel` that is given has streams that the guest knows of from an earlier life."""
         self.machine = machine
-        self.channel = Channel(self._lost, self.kill)
+        self.channel = channel or Channel()
+        self.channel.on_lost, self.channel.on_violation = self._lost, self.kill
         self.failure: str | None = None
         self.on_failure: Callable[[str], None] = lambda reason: None
         self._thawed = asyncio.Event()
@@ -36,7 +44,9 @@ class Vm:
 
     @classmethod
     async def boot(cls, driver: Driver, folder: Path, blueprint: Blueprint) -> Self:
-        await format_disk(driver.jail.kit, folder, blueprint.shape.disk_mib)
+        """Boot from the disk in `folder`, or from a new one."""
+        if not (folder / "disk").exists():
+            await format_disk(driver.jail.kit, folder, blueprint.shape.disk_mib)
         vm = cls(await driver.boot(folder, blueprint))
         async with vm.starting():
             await vm.connect(clean=True)
@@ -46,8 +56,9 @@ class Vm:
     async def restore(
         cls, driver: Driver, folder: Path, blueprint: Blueprint, saved: Path, *, idle: bool = False
     ) -> Self:
-        """Run a copy of a saved machine. With `idle`, it starts on spare CPU time alone."""
-        copy_sparse(saved / "disk", folder / "disk")
+        """Run a copy of a machine that was preserved. With `idle`, it starts on spare CPU time alone."""
+        if (saved / "disk").exists():
+            copy_sparse(saved / "disk", folder / "disk")
         vm = cls(await driver.restore(folder, blueprint, saved))
         async with vm.starting():
             if idle:
@@ -57,6 +68,17 @@ class Vm:
                 await vm.machine.grow_disk(size)
                 await vm.channel.call("grow", size=size)
         return vm
+
+    async def preserve(self, target: Path) -> None:
+        """End a VM that was booted, leaving the files `memory` and `state` in `target` for `restore`."""
+        async with self.starting():
+            await self.settle()
+            await self.freeze()
+            await self.machine.save()
+        await self.destroy()
+        for name in ("memory", "state"):
+            # A copy's VMM reads these under another uid.
+            (self.machine.cell.folder / name).rename(target / name).chmod(0o644)
 
     @asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:
@@ -77,8 +99,7 @@ class Vm:
 
     async def identify(self, hostname: str) -> None:
         """Give the guest entropy and an identity that no other copy of it has."""
-        ids = {"seed": os.urandom(32).hex(), "machine_id": uuid.uuid4().hex, "boot_id": str(uuid.uuid4())}
-        await self.channel.call("identify", hostname=hostname, **ids)
+        await self.channel.call("identify", **identity(hostname))
 
     async def exercise(self, command: str | list[str]) -> None:
         """Run a command only for what it leaves in the caches."""
@@ -100,6 +121,24 @@ class Vm:
         await self.machine.thaw()
         self._thawed.set()
         self.channel.set_clock()
+        if not self.channel.connected and (not self._reconnecting or self._reconnecting.done()):
+            self.reconnect()
+
+    async def thaw_if_frozen(self) -> None:
+        if not self._thawed.is_set() and not self.failure:
+            await self.thaw()
+
+    async def quiet(self) -> None:
+        """Hear no more from a frozen guest, and let what has been heard be dealt with."""
+        self.channel.disconnect()
+        for _ in range(3):
+            await asyncio.sleep(0)
+
+    async def retire(self) -> None:
+        """End the VM but not its channel, whose calls carry on in the VM that is restored next."""
+        self.channel.disconnect()
+        self.channel = Channel()
+        await self.destroy("it was suspended")
 
     def kill(self, reason: str) -> PodbayError:
         """End the VM as failed. Returns the error that its calls get."""
@@ -120,6 +159,7 @@ class Vm:
 
     def release(self, error: PodbayError) -> None:
         """Let go of the VM, for another server to adopt."""
+        self.failure = error.message
         self._disconnect(error)
         self.machine.cell.release()
 

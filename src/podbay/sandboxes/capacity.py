@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,7 +21,8 @@ def memory_mib(field: str) -> int:
 
 
 class Capacity:
-    def __init__(self, folder: Path, limits: Limits) -> None:
+    def __init__(self, folder: Path, limits: Limits, running: Callable[[], int] = int) -> None:
+        self._running = running
         self._folder, self._limits = folder, limits
         self._total_mib = memory_mib("MemTotal")
         self._starting = 0
@@ -30,22 +31,28 @@ class Capacity:
         if shape.memory_mib > self._total_mib:
             raise InvalidRequest(f"the host has only {self._total_mib} MiB of memory", field="resources.memory_mib")
 
-    def shortage(self, shape: Shape) -> str | None:
+    def shortage(self, shape: Shape, count: int = 1) -> str | None:
         """A VM is let in if it could use all of its memory without eating into the reserve."""
-        needed = shape.memory_mib + self._starting * IDLE_VM_MIB + self._limits.memory_reserve_mib
+        needed = shape.memory_mib + (self._starting + count - 1) * IDLE_VM_MIB + self._limits.memory_reserve_mib
         if (free := memory_mib("MemAvailable")) < needed:
             return f"{free} MiB of memory are available, and the sandbox with limits.memory_reserve_mib needs {needed}"
+        return self.disk_shortage()
+
+    def disk_shortage(self) -> str | None:
         if (free := shutil.disk_usage(self._folder).free // MIB) < self._limits.disk_reserve_mib:
             return f"{free} MiB of disk are free, and limits.disk_reserve_mib is {self._limits.disk_reserve_mib}"
         return None
 
-    @contextmanager
-    def admit(self, shape: Shape, running: int) -> Iterator[None]:
-        """Hold a place while a VM starts."""
+    def require_room(self, shape: Shape, count: int = 1) -> None:
         most = self._limits.sandboxes
-        full = f"it runs {most} sandboxes, which is limits.sandboxes" if running + self._starting >= most else None
-        if reason := full or self.shortage(shape):
-            raise CapacityUnavailable(f"the host is full: {reason}. Delete a sandbox, or try again later")
+        full = f"limits.sandboxes lets {most} run at once" if self._running() + self._starting + count > most else None
+        if reason := full or self.shortage(shape, count):
+            raise CapacityUnavailable(f"the host is full: {reason}. Suspend or delete a sandbox, or try again later")
+
+    @contextmanager
+    def admit(self, shape: Shape) -> Iterator[None]:
+        """Hold a place while a VM starts."""
+        self.require_room(shape)
         self._starting += 1
         try:
             yield

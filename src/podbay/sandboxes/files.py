@@ -54,6 +54,7 @@ class Files:
     async def _open(self, op: str, path: str, **arguments: object) -> AsyncIterator[Stream]:
         with await (await self._sandbox.channel()).open(op, path=path, user=self._user, **arguments) as stream:
             yield stream
+        await self._sandbox.durable()
 
     async def _change(self, op: str, path: str, **arguments: object) -> None:
         async with self._open(op, path, **arguments) as stream:

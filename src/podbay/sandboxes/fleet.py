@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
-import shutil
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from podbay.errors import Conflict, InvalidRequest, NotFound, PodbayError
-from podbay.gateway import Secret
-from podbay.ids import ordered_id
-from podbay.machine.cell import Cell
+from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed, PodbayError
+from podbay.gateway import Policy, Secret
+from podbay.ids import ordered_id, random_id
 from podbay.machine.driver import Shape
-from podbay.machine.jail import Jail
-from podbay.machine.vm import Vm
+from podbay.sandboxes import migration, recovery, revival
 from podbay.sandboxes.capacity import Capacity
-from podbay.sandboxes.lifecycle import State
+from podbay.sandboxes.history import explain
+from podbay.sandboxes.host import Host
+from podbay.sandboxes.lifecycle import LIVE, State
 from podbay.sandboxes.network import Access, Network
 from podbay.sandboxes.pool import Pool
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.settings import Settings
+from podbay.snapshots.formats import About
+from podbay.snapshots.library import Library
+from podbay.snapshots.retention import Kind
 from podbay.store.ledger import Ledger
-from podbay.store.records import Metadata, OperationRecord, SandboxRecord
+from podbay.store.records import Metadata, OperationRecord, SandboxRecord, SnapshotRecord
 from podbay.templates.catalog import Catalog
 from podbay.templates.origins import SMALLEST_DISK_MIB
 
 log = logging.getLogger(__name__)
 
-# How long an ephemeral sandbox waits for its client, and how much longer after a restart of the server.
-_ABANDONED_AFTER = 5
+# How much longer an ephemeral sandbox waits for its client after a restart of the server.
 _RESTART_GRACE = 30
 
 
@@ -44,6 +48,7 @@ class Order:
     metadata: Metadata = field(default_factory=dict)
     ephemeral: bool = False
     access: Access = field(default_factory=Access)
+    habits: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,18 +66,32 @@ def fit(shape: Shape) -> Shape:
     return replace(shape, disk_mib=max(shape.disk_mib, SMALLEST_DISK_MIB))
 
 
+def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> SandboxRecord:
+    now = time.time()
+    wishes = {name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits")}
+    columns = wishes | vars(order.shape) | order.access.as_columns() | machine
+    return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
+
+
 class Fleet:
-    def __init__(self, folder: Path, settings: Settings, ledger: Ledger, catalog: Catalog, network: Network) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, ledger: Ledger, catalog: Catalog, network: Network, snapshots: Library
+    ) -> None:
         folder.mkdir(exist_ok=True)
-        self.ledger, self.catalog, self.network = ledger, catalog, network
-        self.capacity = Capacity(folder, settings.limits)
+        self.ledger, self.catalog, self.network, self.snapshots = ledger, catalog, network, snapshots
+        self.capacity = Capacity(folder, settings.limits, lambda: self.running)
         self.pool = Pool(folder, settings.pool, self.capacity, network)
-        self._folder, self._settings = folder, settings
+        self.host = Host(folder, settings, ledger, catalog, network, snapshots, self.capacity)
         self._sandboxes: dict[str, Sandbox] = {}
+        self._to_boot: list[Sandbox] = []
 
     @property
     def running(self) -> int:
-        return sum(sandbox.record.state == State.RUNNING for sandbox in self._sandboxes.values())
+        """How many hold memory."""
+        return sum(sandbox.record.state in LIVE for sandbox in self._sandboxes.values())
+
+    def all(self) -> list[Sandbox]:
+        return list(self._sandboxes.values())
 
     def get(self, reference: str) -> Sandbox:
         """Find a sandbox by its id, the start of its id, or its name."""
@@ -85,30 +104,34 @@ class Fleet:
             raise NotFound(f"there is no sandbox {reference!r}")
         return self._sandboxes[found[0].id]
 
+    def is_ready(self, template: str, shape: Shape) -> bool:
+        return self._as_snapshot(template) is not None or self.catalog.is_ready(template, shape)
+
+    def _as_snapshot(self, template: str) -> SnapshotRecord | None:
+        reference = template.removesuffix(":latest")
+        return (
+            None
+            if self.catalog.knows(template) or not self.snapshots.ledger.find(reference)
+            else self.snapshots.get(reference)
+        )
+
+    def _require_free_name(self, name: str | None) -> None:
+        if name is not None and self.ledger.find_sandboxes(name):
+            raise Conflict(f"a sandbox named {name!r} exists already", field="name")
+
     async def create(self, order: Order) -> Created:
         started = time.time()
+        self._require_free_name(order.name)
+        if snapshot := self._as_snapshot(order.template):
+            (sandbox,) = await self._copy(snapshot, {random_id("sbx"): order})
+            return self._made(sandbox, "create", started)
         self.capacity.require_possible(order.shape)
-        if order.name is not None and self.ledger.find_sandboxes(order.name):
-            raise Conflict(f"a sandbox named {order.name!r} exists already", field="name")
-        with self.capacity.admit(order.shape, self.running):
+        with self.capacity.admit(order.shape):
             origin = await self.catalog.origin(order.template, order.shape)
             fresh = await self.pool.take(origin)
-        now = time.time()
-        record = SandboxRecord(
-            id=fresh.id,
-            name=order.name,
-            state=State.RUNNING,
-            template=origin.template,
-            template_digest=origin.digest,
-            runtime=origin.driver.name,
-            base=origin.saved.name,
-            **vars(order.shape),
-            env=order.env,
-            metadata=order.metadata,
-            ephemeral=order.ephemeral,
-            **order.access.as_columns(),
-            created_at=now,
-            updated_at=now,
+        machine = {"runtime": origin.driver.name, "kit": origin.driver.jail.kit.id, "base": origin.saved.name}
+        record = _record(
+            fresh.id, order, State.RUNNING, template=origin.template, template_digest=origin.digest, **machine
         )
         operation = operation_on(record, "create", started)
         try:
@@ -117,14 +140,78 @@ class Fleet:
             await self.pool.discard(fresh)
             raise
         sandbox = self._enrol(record)
-        sandbox.run_on(fresh.vm)
+        sandbox.begin(fresh.vm)
         if order.access != Access():
             await self.network.enforce(record)
         return Created(sandbox, operation, fresh.pooled)
 
+    def _made(self, sandbox: Sandbox, verb: str, started: float) -> Created:
+        self.ledger.add_operation(operation := operation_on(sandbox.record, verb, started))
+        return Created(sandbox, operation, False)
+
+    async def fork(self, parent: Sandbox, count: int, snapshot: SnapshotRecord | None = None) -> list[Sandbox]:
+        """Live copies of a sandbox as it is, or as it was at one of its snapshots. They get its rules of today."""
+        if snapshot and snapshot.sandbox_id != parent.id:
+            raise NotFound(f"{snapshot.id} is a snapshot of another sandbox")
+        self.capacity.require_room(parent.shape, count)
+        snapshot = snapshot or await parent.snapshot(kind=Kind.FORK)
+        record = parent.record
+        access = Access(Policy.parse(**record.network), tuple(record.secrets))
+        order = Order(env=record.env, metadata=record.metadata, access=access, habits=record.habits)
+        return await self._copy(snapshot, {random_id("sbx"): order for _ in range(count)})
+
+    async def receive(self, order: Order, source: AsyncIterable[bytes]) -> Created:
+        """Import a sandbox."""
+        started, sandbox_id = time.time(), random_id("sbx")
+        self._require_free_name(order.name)
+        snapshot = await migration.receive(self.host, sandbox_id, source)
+        (sandbox,) = await self._copy(snapshot, {sandbox_id: order})
+        return self._made(sandbox, "restore", started)
+
+    async def _copy(self, snapshot: SnapshotRecord, orders: dict[str, Order]) -> list[Sandbox]:
+        """All or none: they are `creating` until all run, and a new server deletes those that it finds so."""
+        about = About.model_validate(snapshot.about)
+        if any(order.shape not in (Shape(), about.shape) for order in orders.values()):
+            raise InvalidRequest("a sandbox that starts from a snapshot has that snapshot's size", field="resources")
+        machine = about.model_dump(include={"template", "template_digest", "runtime", "kit", "base"})
+        records = [
+            _record(
+                each,
+                replace(order, shape=about.shape, env=about.env | order.env),
+                State.CREATING,
+                parent=snapshot.id,
+                **machine,
+            )
+            for each, order in orders.items()
+        ]
+        self.capacity.require_room(about.shape, len(records))
+        self.ledger.add_sandboxes(records)
+        copies = [self._enrol(record) for record in records]
+        try:
+            with self.snapshots.borrow(snapshot), ExitStack() as stack:
+                for copy in copies:
+                    stack.enter_context(copy.in_use())
+                    copy.folder.mkdir()
+                if not await revival.obstacle(self.host, about):
+                    await revival.lay_memory(self.host, snapshot, *(copy.folder for copy in copies))
+                await revival.together(*(self._start_copy(copy, snapshot) for copy in copies))
+            if broken := next((copy.record for copy in copies if copy.record.state != State.CREATING), None):
+                raise OperationFailed(f"a copy did not start: {broken.failure or 'it was deleted'}")
+            self.ledger.set_state(records, State.RUNNING)
+        except BaseException as error:
+            await asyncio.gather(*map(self.delete, copies), return_exceptions=True)
+            if isinstance(error, OSError):
+                raise explain(error, "the sandbox could not be copied") from error
+            raise
+        await self.ledger.database.sync()
+        return copies
+
+    async def _start_copy(self, copy: Sandbox, snapshot: SnapshotRecord) -> None:
+        async with self.pool.restoring:
+            await copy.start_as_copy(snapshot)
+
     def _enrol(self, record: SandboxRecord) -> Sandbox:
-        sandbox = Sandbox(record, self._folder / record.id, self.ledger, self._settings.limits, self.network)
-        self._sandboxes[record.id] = sandbox
+        sandbox = self._sandboxes[record.id] = Sandbox(record, self.host)
         return sandbox
 
     async def delete(self, sandbox: Sandbox) -> OperationRecord:
@@ -161,48 +248,61 @@ class Fleet:
     def _holders(self, secret: str) -> list[Sandbox]:
         return [sandbox for sandbox in self._sandboxes.values() if secret in sandbox.record.secrets]
 
+    def remove_snapshot(self, snapshot: SnapshotRecord) -> None:
+        if snapshot.id in self._pinned():
+            raise Conflict("its sandbox is suspended in this snapshot; wake or delete that first")
+        self.snapshots.remove([snapshot])
+
+    def _pinned(self) -> set[str | None]:
+        return {sandbox.record.resume_from for sandbox in self._sandboxes.values()}
+
+    async def tidy(self) -> None:
+        for sandbox in self.all():
+            self.snapshots.thin(sandbox.id, sandbox.record.resume_from)
+            await asyncio.sleep(0)
+        if self.snapshots.has_garbage:
+            await self.snapshots.collect()
+        await self.snapshots.keep_within_budget(self._pinned)
+
     async def recover(self) -> None:
-        """Take back what the last server left, and clear away VMs that had no owner yet."""
-        for record in self.ledger.all_sandboxes():
-            self._enrol(record).used_at += _RESTART_GRACE
-        strays = [folder for folder in self._folder.iterdir() if folder.name not in self._sandboxes]
-        await asyncio.gather(*map(self._clear, strays), *map(self._adopt, list(self._sandboxes.values())))
+        """Take back what the last server left, and clear away what had no owner yet."""
+        sandboxes = [self._enrol(record) for record in self.ledger.all_sandboxes()]
+        strays = [folder for folder in self.host.folder.iterdir() if folder.name not in self._sandboxes]
+        await asyncio.gather(*map(recovery.clear, strays))
+        for sandbox in sandboxes:
+            sandbox.used_at += _RESTART_GRACE * sandbox.record.ephemeral
+        lost = await asyncio.gather(*(recovery.adopt(self.host, sandbox) for sandbox in sandboxes))
+        self._to_boot = list(itertools.compress(sandboxes, lost))
+        await asyncio.gather(
+            *(self.delete(each) for each in sandboxes if each.record.state in (State.CREATING, State.DELETING))
+        )
+        unnamed = (each for each in self.snapshots.ledger.listing() if each.name is None)
+        self.snapshots.remove([each for each in unnamed if each.sandbox_id not in self._sandboxes])
 
-    @staticmethod
-    async def _clear(folder: Path) -> None:
-        if cell := Cell.find(folder):
-            await cell.destroy()
-        shutil.rmtree(folder, ignore_errors=True)
-
-    async def _adopt(self, sandbox: Sandbox) -> None:
-        cell = Cell.find(sandbox.folder)
-        if cell and sandbox.record.state == State.RUNNING:
-            with suppress(OSError, PodbayError):
-                vm = Vm(await (await self.catalog.driver(sandbox.record.runtime)).adopt(cell))
-                await Jail.reopen(cell)
-                self.network.attach(sandbox.id, vm)
-                await self.network.enforce(sandbox.record, lookups_of=sandbox.id)
-                sandbox.commands.adopt(vm.channel, "")
-                sandbox.run_on(vm)
-                vm.reconnect()
-                return
-        if cell:
-            await cell.destroy()
-        sandbox.fail("its VM stopped while no server was running")
-        sandbox.commands.adopt(None, f"the sandbox has ended: {sandbox.record.failure}")
-        if sandbox.record.state == State.DELETING:
-            await self.delete(sandbox)
-
-    async def sweep(self) -> None:
-        """Delete the ephemeral sandboxes whose clients have gone."""
-        for sandbox in list(self._sandboxes.values()):
-            if (
-                sandbox.record.ephemeral
-                and not sandbox.clients
-                and time.monotonic() - sandbox.used_at > _ABANDONED_AFTER
-            ):
-                log.info("%s is deleted: its client has gone", sandbox.id)
-                await self.delete(sandbox)
+    async def boot_lost(self) -> None:
+        """One at a time. Any that is used meanwhile boots then."""
+        for sandbox in self._to_boot:
+            if sandbox.record.state == State.STOPPED and not sandbox.record.ephemeral:
+                with _logging_failure(sandbox, "booted"):
+                    await sandbox.wake()
 
     async def release(self) -> None:
-        await asyncio.gather(*(sandbox.release() for sandbox in self._sandboxes.values()))
+        """Suspend every sandbox. One that cannot be is left running, for the next server."""
+
+        async def put_away(sandbox: Sandbox) -> None:
+            async with self.pool.restoring:
+                if sandbox.record.state in LIVE:
+                    with _logging_failure(sandbox, "suspended"):
+                        await sandbox.suspend()
+                await sandbox.release()
+
+        while waiting := [sandbox for sandbox in self.all() if not sandbox.gone.is_set()]:
+            await asyncio.gather(*map(put_away, waiting))
+
+
+@contextmanager
+def _logging_failure(sandbox: Sandbox, done: str) -> Iterator[None]:
+    try:
+        yield
+    except (PodbayError, OSError) as error:
+        log.warning("%s could not be %s: %s", sandbox.id, done, error)

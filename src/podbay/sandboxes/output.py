@@ -87,15 +87,13 @@ class Log:
                 self.last = chunk.number
             self._output.charge(self, end - segment.size)
             segment.size = end
-            if not end:
-                os.unlink(self.segments.pop().path)
 
     def append(self, kind: int, data: bytes) -> None:
         """Keep a chunk. If the host's disk is full it is lost, and readers are told of the gap."""
         self.last += 1
         try:
             if self._file is None or self.segments[-1].size >= self._output.segment_size:
-                self._file = self._begin_segment()
+                self._file = self._begin_segment(self.last)
             written = os.writev(self._file, (_HEADER.pack(self.last, kind, len(data)), data))
         except OSError:
             written = 0
@@ -106,20 +104,21 @@ class Log:
         self._output.charge(self, written)
         self._output.trim()
 
-    def _begin_segment(self) -> int:
+    def _begin_segment(self, first: int) -> int:
         self.close()
         self._output.folder.mkdir(exist_ok=True)
-        path = f"{self._output.folder}/{self.process_id}.{self.last}"
+        path = f"{self._output.folder}/{self.process_id}.{first}"
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        self.segments.append(_Segment(path, self.last))
+        self.segments = [*(each for each in self.segments if each.size or each.first < first), _Segment(path, first)]
         return file
 
     def drop_oldest(self) -> int:
         segment = self.segments.pop(0)
-        if not self.segments:
-            self.close()
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             os.unlink(segment.path)
+            # An empty segment's name tells the next server how far a running command had got.
+            if not self.segments and self._file is not None:
+                self._file = self._begin_segment(self.last + 1)
         return segment.size
 
     def close(self) -> None:

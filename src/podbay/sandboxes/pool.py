@@ -56,7 +56,7 @@ class Pool:
         self._shelves: dict[Origin, _Shelf] = {}
         self._wanted = asyncio.Event()
         # More restores at once than there are processors only make each of them late.
-        self._restoring = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
+        self.restoring = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
 
     @property
     def ready(self) -> int:
@@ -77,7 +77,7 @@ class Pool:
                 return fresh
             except PodbayError:
                 await self.discard(fresh)
-        async with self._restoring:
+        async with self.restoring:
             return await self._start(origin, for_stock=False)
 
     async def discard(self, fresh: Fresh) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -38,10 +39,11 @@ class Gap(NamedTuple):
 
 
 class Process:
-    def __init__(self, record: ProcessRecord, log: Log, stream: Stream | None = None) -> None:
-        self.record = record
-        self.log = log
-        self._stream = stream
+    def __init__(self, record: ProcessRecord, log: Log, ledger: Ledger) -> None:
+        self.record, self.log = record, log
+        self.stream: Stream | None = None
+        """It has none while its sandbox is suspended, and gets a new one when that is rolled back."""
+        self._ledger = ledger
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
         self._input_open = record.stdin
@@ -49,43 +51,60 @@ class Process:
         if record.ending:
             log.last = record.ending["chunks"]
 
-    async def relay(self, ledger: Ledger) -> None:
+    @property
+    def stored(self) -> int:
+        """How many messages of its stream are in the record and the log. The first says that it started."""
+        logged = self.log.last - self.record.shift
+        return logged + 1 if logged > 0 or self.record.cwd is not None else 0
+
+    def rewind(self, stored: int) -> None:
+        """Take up its stream at another point, adding to the same log."""
+        self.record.ending, self.record.shift = None, self.log.last - max(0, stored - 1)
+        self._input_open = self.record.stdin
+
+    async def relay(self, stream: Stream) -> None:
         """Store all that the agent sends. It is acknowledged only after that, so a new server can ask for the rest."""
-        assert self._stream is not None
         try:
-            with self._stream as stream:
+            with stream:
                 if not stream.inbox.used:
                     started = parse(_Started, await stream.note())
                     self.record.pid, self.record.cwd = started.pid, started.cwd
                     self._notify()
-                    ledger.update_process(self.record)
-                while (frame := await stream.receive()).kind in (wire.DATA, wire.ERRORS):
+                    self._ledger.update_process(self.record)
+                while (frame := await stream.receive()).kind in (wire.DATA, wire.ERRORS) and not stream.severed:
                     self.log.append(frame.kind, frame.payload)
                     self._notify()
-                self._end(parse(_Ended, outcome(frame)))
-                # Readers go first. The agent keeps the result until the stream closes, which is after it is stored.
-                await asyncio.sleep(0)
-                ledger.update_process(self.record)
+                if not stream.severed:
+                    self._end(parse(_Ended, outcome(frame)))
+                    # Readers go first. The agent keeps the result until the stream closes, after it is stored.
+                    await asyncio.sleep(0)
+                    self._ledger.update_process(self.record)
         except PodbayError as error:
-            self._error = error
-            # When it is only this server that is going, the command carries on for the next.
-            if not isinstance(error, ServiceUnavailable):
-                self.abandon(ledger, error.message)
-        finally:
-            self.log.close()
-            self._notify()
+            # When the whole channel has failed, it is for the sandbox to say what has become of its commands.
+            if not stream.severed:
+                self.abandon(error)
 
-    def abandon(self, ledger: Ledger, reason: str) -> None:
-        self.record.ending = Ending(
-            status="unknown",
-            exit_code=None,
-            signal=None,
-            out_of_memory=False,
-            error=reason,
-            chunks=self.log.last,
-            at=time.time(),
-        )
-        ledger.update_process(self.record)
+    def abandon(self, error: PodbayError) -> None:
+        """End it without a status."""
+        if not self.record.ending:
+            self.record.ending = Ending(
+                status="unknown",
+                exit_code=None,
+                signal=None,
+                out_of_memory=False,
+                error=error.message,
+                chunks=self.log.last,
+                at=time.time(),
+            )
+            self.interrupt(error)
+            with suppress(ServiceUnavailable):  # the next server finds it running, and ends it again
+                self._ledger.update_process(self.record)
+
+    def interrupt(self, error: PodbayError) -> None:
+        """Send its readers away."""
+        self._error = error
+        self.log.close()
+        self._notify()
 
     def _end(self, ended: _Ended) -> None:
         signal = -ended.code if ended.code < 0 else None
@@ -98,6 +117,7 @@ class Process:
             chunks=self.log.last,
             at=time.time(),
         )
+        self.log.close()
         self._notify()
 
     def _notify(self) -> None:
@@ -105,9 +125,9 @@ class Process:
         self._changed.clear()
 
     async def started(self) -> None:
-        while self._stream and not self._stream.inbox.used and not self._error:
+        while self.record.cwd is None and not self._error:
             await self._changed.wait()
-        if self._error and self.record.pid is None:
+        if self._error and self.record.cwd is None:
             raise self._error
 
     def require_position(self, position: int) -> None:
@@ -143,13 +163,13 @@ class Process:
     async def write(self, data: bytes, *, close: bool = False) -> None:
         """Send input, waiting while the command is not reading. One call's bytes stay together."""
         async with self._writing:
-            if self._stream is None or self._stream.finished or self.record.ending:
+            if self.stream is None or self.stream.finished or self.record.ending:
                 if data:
                     raise Conflict("the command has ended", reason="session_ended")
             elif self._input_open:
-                await self._stream.send_data(data)
+                await self.stream.send_data(data)
                 if close:
                     self._input_open = self.record.pty  # on a terminal this is only Ctrl-D
-                    await self._stream.send(wire.END)
+                    await self.stream.send(wire.END)
             elif data:
                 raise Conflict("the command's input is closed; start it with stdin set to write to it")

@@ -24,12 +24,16 @@ from podbay.gateway import Authority, guest_roots
 from podbay.machine import runtimes
 from podbay.machine.driver import Shape
 from podbay.sandboxes.fleet import Fleet
+from podbay.sandboxes.keeper import Keeper
 from podbay.sandboxes.network import Network
 from podbay.sandboxes.vault import Vault
 from podbay.server.claim import Claim, claim, kept_secret
 from podbay.settings import Settings
+from podbay.snapshots.library import Library
+from podbay.store.blobs import FolderBlobs
 from podbay.store.database import Database
 from podbay.store.ledger import Ledger
+from podbay.store.snapshots import SnapshotLedger
 from podbay.templates.catalog import Catalog
 
 log = logging.getLogger("podbay")
@@ -71,13 +75,14 @@ async def _run(
         network = await stack.enter_async_context(Network(rules, authority, database, vault))
         catalog = Catalog((home / "images").resolve(), settings, claimed.exposed, guest_roots(rules, authority))
         stack.push_async_callback(catalog.close)
-        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network)
+        snapshots = Library(SnapshotLedger(database), FolderBlobs(home / "snapshots"), catalog.images, settings)
+        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network, snapshots)
+        keeper = Keeper(fleet)
         await fleet.recover()
         gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])])
         http = _Http(_http_config(gate))
 
         async def tend() -> None:
-            await fleet.sweep()
             idle = gate.idle_for > settings.idle_exit and not (fleet.running or catalog.jobs.busy)
             if exit_when_idle and idle and not os.path.exists(state.keep_file(str(home))):
                 stopping.set()
@@ -89,17 +94,20 @@ async def _run(
         async with asyncio.TaskGroup() as group:
             serving = group.create_task(http.serve([claimed.listener]))
             chores = [fleet.pool.keep_stocked(), _stock_base(fleet), _every(1, tend), _every(10, tidy)]
+            chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy()]
             tasks = [group.create_task(chore) for chore in chores]
             gc.freeze()
             claimed.announce()
             on_ready()
             log.info("listening on %s; `podbay env` prints the token", claimed.url)
             await stopping.wait()
-            http.should_exit = True
             for task in tasks:
                 task.cancel()
+            await asyncio.wait(tasks)
             await fleet.release()
+            http.should_exit = True
             await serving
+            await fleet.release()  # any that was made meanwhile
 
 
 def _http_config(application: object) -> uvicorn.Config:

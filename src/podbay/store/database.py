@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from sqlalchemy import URL, Connection, Executable, create_engine
 from sqlalchemy.exc import OperationalError
 
 from podbay.errors import FailedPrecondition, ServiceUnavailable
+from podbay.linux import sync_path
 
 
 class Database:
@@ -57,15 +57,8 @@ class Database:
             raise ServiceUnavailable(f"the database cannot be used: {error.orig}") from error
 
     async def sync(self) -> None:
-        await asyncio.to_thread(self._sync)
-
-    def _sync(self) -> None:
         # This is what SQLite itself does at each commit under synchronous=FULL. It keeps no lock on this file.
-        descriptor = os.open(f"{self._path}-wal", os.O_RDONLY)
-        try:
-            os.fdatasync(descriptor)
-        finally:
-            os.close(descriptor)
+        await asyncio.to_thread(sync_path, f"{self._path}-wal")
 
     async def checkpoint(self) -> None:
         await asyncio.to_thread(self._checkpoint)

@@ -22,13 +22,14 @@ _KEEP_OPERATIONS = 7 * 24 * 3600
 _ADD_SANDBOX, _ADD_LABELS, _ADD_OPERATION = sandboxes.insert(), labels.insert(), operations.insert()
 _ADD_PROCESS, _ADD_REPLY = processes.insert(), replies.insert()
 _SET_SANDBOX = sandboxes.update().where(sandboxes.c.id == bindparam("target"))
-_SET_PROCESS = processes.update().where(processes.c.id == bindparam("target"))
+_ONE_PROCESS = (processes.c.sandbox_id == bindparam("within")) & (processes.c.id == bindparam("target"))
+_SET_PROCESS = processes.update().where(_ONE_PROCESS)
 _REPLY = select(replies).where(replies.c.tenant == TENANT, replies.c.key == bindparam("key"))
 _OWN = select(sandboxes).where(sandboxes.c.tenant == TENANT)
 
 
 class Ledger(Queries):
-    def add_sandboxes(self, records: Sequence[SandboxRecord], operation: OperationRecord) -> None:
+    def add_sandboxes(self, records: Sequence[SandboxRecord], operation: OperationRecord | None = None) -> None:
         pairs = [
             {"sandbox_id": record.id, "key": key, "value": value if isinstance(value, str) else json.dumps(value)}
             for record in records
@@ -37,7 +38,8 @@ class Ledger(Queries):
         try:
             with self._transaction() as connection:
                 connection.execute(_ADD_SANDBOX, [vars(record) for record in records])
-                connection.execute(_ADD_OPERATION, vars(operation))
+                if operation:
+                    connection.execute(_ADD_OPERATION, vars(operation))
                 if pairs:
                     connection.execute(_ADD_LABELS, pairs)
         except IntegrityError:
@@ -48,6 +50,12 @@ class Ledger(Queries):
         changes["updated_at"] = time.time()
         vars(record).update(changes)
         self._change(_SET_SANDBOX, {"target": record.id, **changes})
+
+    def set_state(self, records: Sequence[SandboxRecord], state: str) -> None:
+        """Of all of them or of none."""
+        self._change(sandboxes.update().where(sandboxes.c.id.in_([record.id for record in records])), {"state": state})
+        for record in records:
+            record.state = state
 
     def remove_sandbox(self, sandbox_id: str) -> None:
         self._change(sandboxes.delete().where(sandboxes.c.id == sandbox_id))
@@ -87,13 +95,14 @@ class Ledger(Queries):
         self._change(_ADD_PROCESS, vars(record))
 
     def update_process(self, record: ProcessRecord) -> None:
-        self._change(_SET_PROCESS, {"target": record.id, "pid": record.pid, "cwd": record.cwd, "ending": record.ending})
+        values = {name: getattr(record, name) for name in ("pid", "cwd", "shift", "ending")}
+        self._change(_SET_PROCESS, {"within": record.sandbox_id, "target": record.id, **values})
 
-    def remove_process(self, process_id: str) -> None:
-        self._change(processes.delete().where(processes.c.id == process_id))
+    def remove_process(self, record: ProcessRecord) -> None:
+        self._change(processes.delete().where(_ONE_PROCESS), {"within": record.sandbox_id, "target": record.id})
 
-    def find_process(self, process_id: str) -> ProcessRecord | None:
-        rows = self._rows(select(processes).where(processes.c.id == process_id))
+    def find_process(self, sandbox_id: str, process_id: str) -> ProcessRecord | None:
+        rows = self._rows(select(processes).where(_ONE_PROCESS), within=sandbox_id, target=process_id)
         return ProcessRecord(**rows[0]) if rows else None
 
     def list_processes(

@@ -32,6 +32,15 @@ class SandboxRecord:
     network: dict[str, Any] = field(default_factory=dict)
     """Its policy, as the arguments of `Policy.parse`."""
     secrets: list[str] = field(default_factory=list)
+    kit: str = ""
+    habits: dict[str, Any] = field(default_factory=dict)
+    """Where it departs from the server's settings: `snapshots`, `idle_timeout` and `idle_action`."""
+    resume_from: str | None = None
+    """The snapshot that holds it while it is suspended."""
+    parent: str | None = None
+    """The snapshot that it was forked from."""
+    notice: str | None = None
+    """What its owner should know was lost."""
     failure: str | None = None
     tenant: str = TENANT
     node: str = NODE
@@ -62,6 +71,8 @@ class ProcessRecord:
     pty: bool
     created_at: float
     pid: int | None = None
+    shift: int = 0
+    """What to add to the number of a message of its stream to get that of a chunk of its log. A restore moves it."""
     ending: Ending | None = None
 
 
@@ -73,4 +84,19 @@ class OperationRecord:
     sandbox_state: str
     created_at: float
     completed_at: float
+    tenant: str = TENANT
+
+
+@dataclass
+class SnapshotRecord:
+    id: str
+    sandbox_id: str
+    kind: str
+    name: str | None
+    about: dict[str, Any]
+    manifest: dict[str, Any]
+    size_bytes: int
+    """What it added to the store."""
+    pause: float
+    created_at: float
     tenant: str = TENANT

@@ -40,6 +40,9 @@ sandboxes = Table(
     Column("ephemeral", Boolean, nullable=False),
     Column("network", JSON, nullable=False, server_default="{}"),
     Column("secrets", JSON, nullable=False, server_default="[]"),
+    *(Column(name, Text) for name in ("resume_from", "notice", "parent")),
+    Column("habits", JSON, nullable=False, server_default="{}"),
+    Column("kit", Text, nullable=False, server_default=""),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Index("sandboxes_by_name", "tenant", "name", unique=True),
@@ -59,9 +62,10 @@ labels = Table(
 processes = Table(
     "processes",
     metadata,
+    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
     Column("id", Text, primary_key=True),
-    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
     Column("stream", BigInteger, nullable=False),
+    Column("shift", BigInteger, nullable=False, server_default="0"),
     Column("command", JSON, nullable=False),
     Column("user", Text, nullable=False),
     Column("cwd", Text),
@@ -71,7 +75,6 @@ processes = Table(
     Column("pid", Integer),
     Column("ending", JSON(none_as_null=True)),
     Column("created_at", Double, nullable=False),
-    Index("processes_by_sandbox", "sandbox_id", "id"),
 )
 
 operations = Table(
@@ -121,4 +124,32 @@ decisions = Table(
     Column("number", BigInteger, primary_key=True),
     Column("allowed", Boolean, nullable=False),
     Column("decision", JSON, nullable=False),
+)
+
+# A named snapshot outlives its sandbox, so there is no foreign key.
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("sandbox_id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text),
+    Column("about", JSON, nullable=False),
+    Column("manifest", JSON, nullable=False),
+    Column("size_bytes", BigInteger, nullable=False),
+    Column("pause", Double, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("snapshots_by_name", "tenant", "name", unique=True),
+    Index("snapshots_by_sandbox", "sandbox_id", "created_at"),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("pack", Text, nullable=False, index=True),
+    Column("start", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    sqlite_with_rowid=False,
 )

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from podbay.errors import InvalidRequest, NotFound
+from podbay.errors import InvalidRequest, NotFound, PodbayError
 from podbay.machine import initramfs, kit, runtimes
 from podbay.machine.builds import Report
 from podbay.machine.driver import Blueprint, Driver, Shape
@@ -93,8 +93,20 @@ class Catalog:
 
         return await self.jobs.shared("runtime", "runtime", choose)
 
-    async def driver(self, name: str) -> Driver:
-        return runtimes.driver_named(name, self._jail(await self._kit()))
+    async def driver(self, name: str, kit_id: str) -> Driver:
+        """With the kit that made a VM, or if that was on another machine, with ours."""
+        own = self.images / "kits" / kit_id
+        return runtimes.driver_named(name, self._jail(kit.Kit(own) if kit_id and own.exists() else await self._kit()))
+
+    def image(self, digest: str) -> Path:
+        return self.images / "roots" / digest.removeprefix("sha256:") / "image"
+
+    def knows(self, reference: str) -> bool:
+        try:
+            self._parse(reference)
+        except PodbayError:
+            return False
+        return True
 
     async def close(self) -> None:
         await self.jobs.cancel()

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from podbay import wire
 from podbay.gateway import trust_environment, trust_files
-from podbay.machine import builds
-from podbay.machine.driver import Blueprint, Driver, Shape
+from podbay.machine import builds, cpu
+from podbay.machine.driver import KERNEL_OPTIONS, Blueprint, Driver, Shape
 from podbay.machine.vm import Vm
 
 SMALLEST_DISK_MIB = 64
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-_FILES = ("memory", "state", "disk")
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,12 @@ async def save(
             for command in [*warm_up, *commands, "sync"]:
                 await vm.exercise(command)
             await vm.channel.call("stat", path="/")
-            await vm.settle()
-            await vm.freeze()
-            await vm.machine.save()
-        await vm.destroy()
-        for name in _FILES:
-            # A copy's VMM reads these under another uid.
-            (scratch / name).rename(folder / name).chmod(0o644)
+        await vm.preserve(folder)
+        (scratch / "disk").rename(folder / "disk")
         shutil.rmtree(scratch)
 
-    parts = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up)
+    parts: tuple[object, ...] = (blueprint.image.parent.name, blueprint.initramfs.parent.name, blueprint.shape, warm_up)
+    # A guest keeps time only where the counter that it reads runs at the rate that it booted with.
+    parts += (KERNEL_OPTIONS, round(cpu.counter_khz(), -3))
     name = builds.fingerprint(driver.name, driver.signature(blueprint.shape), *parts, trust_files(_BUNDLE, roots))
     return await builds.once(images / "machines" / name, build)
