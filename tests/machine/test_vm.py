@@ -3,6 +3,7 @@ import hashlib
 import os
 import random
 import time
+from pathlib import Path
 
 from podbay import wire
 
@@ -19,7 +20,7 @@ async def run(vm, command):
 
 
 async def test_the_guest_has_a_kernel_of_its_own(vm):
-    assert await run(vm, "uname -r") != os.uname().release + "\n"
+    assert await run(vm, "cat /proc/cmdline") != Path("/proc/cmdline").read_text()
     assert await run(vm, "cat /proc/1/comm") == "podbay-agent\n"
 
 

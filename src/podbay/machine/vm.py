@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from podbay import wire
-from podbay.errors import Conflict, OperationFailed, PodbayError
+from podbay.errors import Conflict, OperationFailed, PodbayError, ServiceUnavailable
 from podbay.machine.channel import Channel, outcome
 from podbay.machine.disk import copy_sparse, format_disk
 from podbay.machine.driver import MIB, Blueprint, Driver, Machine
@@ -95,6 +95,7 @@ class Vm:
             raise
 
     async def connect(self, *, clean: bool = False) -> None:
+        self.channel.disconnect()  # over vsock the agent takes a new connection only when the old one has ended
         await self.channel.connect(await self.machine.dial(), clean=clean)
 
     async def identify(self, hostname: str) -> None:
@@ -115,6 +116,7 @@ class Vm:
 
     async def freeze(self) -> None:
         self._thawed.clear()
+        self._losses.clear()  # a snapshot may cost a connection, through no fault of the agent's
         await self.machine.freeze()
 
     async def thaw(self) -> None:
@@ -184,6 +186,8 @@ class Vm:
         await self._thawed.wait()
         try:
             await self.connect()
+        except ServiceUnavailable:  # the next snapshot came before the greeting
+            self._lost()
         except (PodbayError, OSError) as error:
             self.kill(await self._diagnose(error))
 
