@@ -23,6 +23,7 @@ from podbay.templates.catalog import Catalog
 # Everything in it is named by content, so any number of checkouts and runs can share it.
 IMAGES = Path(os.environ.get("PODBAY_TEST_IMAGES") or platformdirs.user_cache_path("podbay-tests") / "images")
 RUNTIME = os.environ.get("PODBAY_TEST_RUNTIME", "auto")
+FIRECRACKER = os.environ.get("PODBAY_TEST_FIRECRACKER", "")
 PATIENCE = float(os.environ.get("PODBAY_TEST_PATIENCE", 60))
 
 
@@ -65,7 +66,12 @@ def authority(images=IMAGES):
 
 def catalog():
     """The templates that a server with default settings has, for driving VMs without one."""
-    return Catalog(IMAGES, Settings(runtime=RUNTIME), False, guest_roots(gateway.Settings(), authority()))
+    return Catalog(
+        IMAGES,
+        Settings(runtime=RUNTIME, firecracker={"path": FIRECRACKER}),
+        False,
+        guest_roots(gateway.Settings(), authority()),
+    )
 
 
 class Home:
@@ -82,7 +88,8 @@ class Home:
         (self.path / "port").write_text("0")
         self.command = [sys.executable, "-m", "podbay"]
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PODBAY_", "E2B_"))}
-        self.env |= {"PODBAY_HOME": str(self.path), "PODBAY_RUNTIME": RUNTIME, **variables}
+        self.env |= {"PODBAY_HOME": str(self.path), "PODBAY_RUNTIME": RUNTIME}
+        self.env |= {"PODBAY_FIRECRACKER_PATH": FIRECRACKER, **variables}
 
     def cli(self, *words, input=b"", **options):
         return subprocess.run(

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from podbay import gateway, units
 from podbay.errors import InvalidRequest
+from podbay.machine import cgroups, firecracker_release
 
 Duration = Annotated[float, BeforeValidator(units.seconds)]
 
@@ -73,6 +74,24 @@ class GatewaySettings(Section):
         return gateway.Settings.from_json(values)
 
 
+class FirecrackerSettings(Section):
+    path: str | None = None
+    url: str = firecracker_release.URL
+    sha256: str = Field(firecracker_release.SHA256, pattern="^[0-9a-f]{64}$")
+
+    def source(self) -> firecracker_release.Source:
+        return firecracker_release.Source(**self.model_dump())
+
+
+class JailSettings(Section):
+    cgroup: str | None = None
+    disk_mib_per_second: int = Field(cgroups.Policy.disk_mib_per_second, ge=1)
+    disk_operations_per_second: int = Field(cgroups.Policy.disk_operations_per_second, ge=2)
+
+    def policy(self) -> cgroups.Policy:
+        return cgroups.Policy(**self.model_dump())
+
+
 class Settings(Section):
     listen: Annotated[str, AfterValidator(_address)] | None = None
     runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
@@ -82,6 +101,8 @@ class Settings(Section):
     snapshots: SnapshotSettings = SnapshotSettings()
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    firecracker: FirecrackerSettings = FirecrackerSettings()
+    jail: JailSettings = JailSettings()
     gateway: GatewaySettings = GatewaySettings()
 
 

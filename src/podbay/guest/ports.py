@@ -75,16 +75,29 @@ class Vsock:
 
     def read(self) -> bytes:
         while self._connection is None:
-            connection, (peer, _) = self._listener.accept()
-            if peer == socket.VMADDR_CID_HOST:
-                self._connection = connection
-            else:
-                connection.close()
+            self._connection = self._accept()
         with suppress(OSError):
             if data := self._connection.recv(wire.MAX_PAYLOAD):
                 return data
+        # A writer may still hold it, so it is closed by its last reference and its number is not used again too soon.
+        self._hang_up(self._connection)
         self._connection = None
         return b""
+
+    def _accept(self) -> socket.socket | None:
+        """The next connection, if it is the host's and it lives: the host waits for the echo of its first byte."""
+        connection, (peer, _) = self._listener.accept()
+        with suppress(OSError):
+            if peer == socket.VMADDR_CID_HOST and connection.send(connection.recv(1)):
+                return connection
+        self._hang_up(connection)
+        return None
+
+    @staticmethod
+    def _hang_up(connection: socket.socket) -> None:
+        """A snapshot resets a connection in the guest alone. Only a shutdown, not a close, then tells the host."""
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
     def write(self, data: bytes) -> None:
         if connection := self._connection:

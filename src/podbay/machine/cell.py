@@ -13,10 +13,15 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from podbay.machine import cgroups
+
 _CONSOLE_TAIL = 16 * 1024
 _EXPLAINING = re.compile(
-    rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*: (?!warning)|bwrap:|setpriv:|Fatal Python|\w+Error)[^\n]*"
+    rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*: (?!warning)|bwrap:|setpriv:|Fatal Python|\w+Error"
+    rb"|Shutting down VM after|Received KVM_EXIT_(?:FAIL|INTERNAL)|Unexpected exit reason)[^\n]*"
 )
+# Firecracker catches the signals that report its own faults, says which, and exits with one of these.
+_CAUGHT_BY_FIRECRACKER = range(148, 158)
 
 
 def printable(data: bytes) -> str:
@@ -67,6 +72,7 @@ class Cell:
         self.doors: list[socket.socket] = []
         """Inside its network namespace: a listener that gets all the guest's TCP, and a socket that gets its DNS."""
         self._warden = warden
+        self._cgroup: Path | None = None
         self._handles = [os.pidfd_open(warden)]
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[str] = self._loop.create_future()
@@ -92,7 +98,7 @@ class Cell:
         if not self.ended.done():
             with suppress(ProcessLookupError):
                 self._handles.append(os.pidfd_open(pid))
-                self.pid = pid
+                self.pid, self._cgroup = pid, cgroups.of(self._warden)
                 self._record(pid)
 
     def _record(self, pid: int) -> None:
@@ -103,6 +109,9 @@ class Cell:
     def yield_to_others(self, idle: bool) -> None:
         """Run only on spare CPU time, or stop doing so. Only root may undo SCHED_IDLE, so others get SCHED_BATCH."""
         policy = os.SCHED_OTHER if not idle else os.SCHED_IDLE if _may_idle() else os.SCHED_BATCH
+        if self._cgroup:  # there a thread's policy only ranks it among the VMM's other threads
+            with suppress(OSError):
+                (self._cgroup / "cpu.idle").write_text(str(int(idle)))
         with suppress(FileNotFoundError):
             for thread in os.listdir(f"/proc/{self.pid}/task") if not self.ended.done() else ():
                 with suppress(ProcessLookupError, PermissionError):
@@ -136,10 +145,13 @@ class Cell:
             code = os.waitstatus_to_exitcode(os.waitpid(self._warden, 0)[1])
         self.kill()
         self.release()
+        if self._cgroup:
+            with suppress(OSError):  # the next launcher tries again
+                self._cgroup.rmdir()
         self.ended.set_result(self._explain(code))
 
     def _explain(self, code: int | None) -> str:
-        if code is not None and (code < 0 or code > 128):
+        if code is not None and (code < 0 or code > 128) and code not in _CAUGHT_BY_FIRECRACKER:
             return f"its VM was killed on the host by signal {abs(code) % 128}"
         if said := _EXPLAINING.search(self.console.tail):
             return f"its VM stopped: {printable(said[0])}"
@@ -167,7 +179,7 @@ def boot_id() -> str:
 
 
 @contextmanager
-def _short_path(path: Path, flags: int) -> Iterator[str]:
+def _short_path(path: Path | str, flags: int) -> Iterator[str]:
     """A socket's path is limited to 107 bytes, and the state folder may lie deeper."""
     descriptor = os.open(path, os.O_PATH | flags)
     try:
@@ -185,7 +197,7 @@ def listen(path: Path) -> socket.socket:
     return listener
 
 
-def dial(path: Path) -> socket.socket:
+def dial(path: Path | str) -> socket.socket:
     """Connect to a VMM's socket, but not through a link: the VMM may be able to write to the folder."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     try:

@@ -19,13 +19,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from podbay.errors import OperationFailed
-from podbay.machine import launcher
+from podbay.machine import cgroups, launcher
 from podbay.machine.cell import Cell, Console, printable
 from podbay.machine.kit import Kit
 
+if TYPE_CHECKING:
+    from podbay.machine.driver import Shape
+
 _LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NOFILE: 512, resource.RLIMIT_MSGQUEUE: 0}
+# What a VMM needs beside its guest's share. The most is QEMU's: a cache of translated code and 64 threads for I/O.
+_OWN_MEMORY, _OWN_CPUS, _OWN_THREADS = 512 << 20, 1, 96
 
 
 @dataclass
@@ -42,11 +48,15 @@ class Plan:
     tap: bool = False
     """Whether the tap is passed open, as `launcher.TAP_DESCRIPTOR`."""
     huge_pages: bool = False
+    shape: Shape | None = None
+    """The guest's size, from which the VMM's limits follow."""
+    scratch_size: int = 0
+    """If not 0, it gets a folder of so many bytes of memory, as `launcher.SCRATCH`."""
 
 
 class Jail:
-    def __init__(self, kit: Kit) -> None:
-        self.kit = kit
+    def __init__(self, kit: Kit, tree: cgroups.Tree | None = None) -> None:
+        self.kit, self._tree = kit, tree
         self._privileged = launcher.is_privileged()
         self._bwrap = shutil.which("bwrap") or "/usr/bin/bwrap"
         self._spare: _Launcher | None = None
@@ -59,9 +69,11 @@ class Jail:
         cell = Cell(folder, ready.pid)
         try:
             message = {
-                "argv": self._command(plan, ready.pid),
+                "argv": self._command(plan, ready.pid, folder / "jail"),
+                "furnish": self._furnishing(plan, folder / "jail"),
+                "cgroup": self._cgroup_limits(plan, ready.pid, folder),
                 "writable": [str(path) for path in plan.writable.values()],
-                "limits": _LIMITS,
+                "limits": self._process_limits(plan),
                 "tap": plan.tap,
                 "huge_pages": plan.huge_pages,
             }
@@ -76,6 +88,15 @@ class Jail:
         self._spare = self._spare or self._launcher()
         return cell
 
+    async def run(self, folder: Path, plan: Plan) -> tuple[bytes, str]:
+        """Run a plan to its end. Returns the last of its output, and why it ended."""
+        cell = await self.start(folder, plan)
+        try:
+            reason = await asyncio.shield(cell.ended)
+        finally:
+            await cell.destroy()
+        return cell.console.tail, reason
+
     @staticmethod
     async def reopen(cell: Cell) -> None:
         """Give an adopted cell its doors."""
@@ -89,7 +110,7 @@ class Jail:
             os.waitpid(helper.pid, 0)
 
     def _launcher(self) -> _Launcher:
-        return _Launcher("main", self.kit.unjailed("/usr/sbin/nft"))
+        return _Launcher("main", [str(self._tree.root) if self._tree else "", *self.kit.unjailed("/usr/sbin/nft")])
 
     def close(self) -> None:
         if spare := self._spare:
@@ -97,18 +118,46 @@ class Jail:
             spare.close()
             os.waitpid(spare.pid, 0)
 
-    def _command(self, plan: Plan, pid: int) -> list[str]:
+    def _furnishing(self, plan: Plan, private: Path) -> tuple[str, int, list[str]] | None:
+        """A VMM's own uid could not open the host's device nodes without one of the host's groups."""
+        nodes = list(plan.devices) if self._privileged else []
+        if not (nodes or plan.scratch_size):
+            return None
+        private.mkdir(exist_ok=True)
+        return str(private), plan.scratch_size, nodes
+
+    def _process_limits(self, plan: Plan) -> dict[int, int]:
+        limits = dict(_LIMITS)
+        if shape := plan.shape:
+            sizes = [path.stat().st_size for path in plan.writable.values()]
+            limits[resource.RLIMIT_FSIZE] = max(shape.disk_mib << 20, (shape.memory_mib << 20) + _OWN_MEMORY, *sizes)
+            if self._privileged:  # it counts all the processes of a uid
+                limits[resource.RLIMIT_NPROC] = shape.vcpu + _OWN_THREADS
+        return limits
+
+    def _cgroup_limits(self, plan: Plan, pid: int, folder: Path) -> dict[str, str]:
+        if not (self._tree and (shape := plan.shape)):
+            return {}
+        # KVM's tables for the guest are charged to the VMM, and so is what it writes to its scratch folder.
+        memory = (shape.memory_mib << 20) * 65 // 64 + plan.scratch_size + _OWN_MEMORY
+        limits = self._tree.limits(shape.vcpu + _OWN_CPUS, memory, shape.vcpu + _OWN_THREADS, folder)
+        return {str(self._tree.root / launcher.cgroup_for(pid) / name): value for name, value in limits.items()}
+
+    def _command(self, plan: Plan, pid: int, private: Path) -> list[str]:
         argv = [self._bwrap, "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1"]
         argv += ["--new-session", "--hostname", "jail", "--info-fd", str(launcher.INFO_DESCRIPTOR)]
         argv += self.kit.mounts("/usr/bin/setpriv", *plan.kit_paths)
-        devices = {path: path for path in ("/dev/null", "/dev/urandom", *plan.devices)}
+        devices = {path: Path(path) for path in ("/dev/null", "/dev/urandom", *plan.devices)}
+        if self._privileged:
+            devices |= {path: private / Path(path).name for path in plan.devices}
+        if plan.scratch_size:
+            argv += ["--bind", f"{private}{launcher.SCRATCH}", launcher.SCRATCH]
         for option, paths in (("--ro-bind", plan.readable), ("--bind", plan.writable), ("--dev-bind", devices)):
             for inside, outside in paths.items():
                 argv += [option, str(outside), inside]
         # Folders that bubblewrap makes for itself are closed to all but their owner.
-        folders = {
-            str(folder) for path in argv if path.startswith(("/usr/", "/vm/", "/dev/")) for folder in Path(path).parents
-        }
+        mounted = ("/usr/lib/x86_64-linux-gnu", "/usr/bin/setpriv", *plan.kit_paths, *plan.readable, *plan.writable)
+        folders = {str(folder) for path in (*mounted, *devices) for folder in Path(path).parents}
         argv[1:1] = [word for folder in sorted(folders - {"/"}) for word in ("--dir", folder)]
         argv += ["--remount-ro", "/", "--cap-drop", "ALL"]
         if not self._privileged:
@@ -116,9 +165,8 @@ class Jail:
         # Bubblewrap stays root until the mounts are made, since the VMM's own uid cannot enter the state folder.
         argv += [word for name in ("SETUID", "SETGID", "SETPCAP") for word in ("--cap-add", f"CAP_{name}")]
         uid = launcher.uid_for(pid)
-        groups = {str(group) for path in plan.devices if (group := os.stat(path).st_gid)}
         argv += ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={uid}", "--inh-caps=-all", "--bounding-set=-all"]
-        return [*argv, f"--groups={','.join(groups)}" if groups else "--clear-groups", "--no-new-privs", *plan.argv]
+        return [*argv, "--clear-groups", "--no-new-privs", *plan.argv]
 
 
 class _Launcher:

@@ -11,6 +11,7 @@ import marshal
 import os
 import resource
 import socket
+import stat
 import struct
 from contextlib import suppress
 from typing import Any
@@ -19,12 +20,14 @@ from podbay import linux
 
 TAP = "tap0"
 TCP_PORT = 15001
+SCRATCH = "/scratch"
 INFO_DESCRIPTOR, TAP_DESCRIPTOR, FIRST_DESCRIPTOR = 3, 4, 5
 
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # a tap, with no packet information and with virtio's header
 _PR_SET_THP_DISABLE = 41
 _NS_GET_USERNS = 0xB701
+_CLONE_NEWNS, _MS_NOEXEC, _MS_REC, _MS_SLAVE = 0x20000, 8, 0x4000, 0x80000
 # Far above real accounts and the ranges given to containers. A pid is unique among live jails, whoever started them.
 _FIRST_UID = 1_900_000_000
 
@@ -55,9 +58,16 @@ def uid_for(pid: int) -> int:
     return _FIRST_UID + pid
 
 
-def main(nft: list[str]) -> None:
+def cgroup_for(pid: int) -> str:
+    return f"vm-{pid}"
+
+
+def main(arguments: list[str]) -> None:
+    cgroups, *nft = arguments
     control = socket.socket(fileno=0)
     try:
+        if cgroups:
+            _enter_cgroup(cgroups)
         tap = _enter_network(nft)
         _send_doors(control)
         message, descriptors, _, _ = socket.recv_fds(control, 2**17, 16)
@@ -88,6 +98,20 @@ def _send_doors(control: socket.socket) -> None:
         socket.send_fds(control, [b"doors"], [connections.fileno(), queries.fileno()])
 
 
+def _enter_cgroup(parent: str) -> None:
+    """Moving a process takes the kernel many milliseconds, so this too is done ahead of need."""
+    for name in os.listdir(parent):
+        pid = name.rpartition("-")[2]
+        if pid.isdigit() and name == cgroup_for(int(pid)) and not os.path.exists(f"/proc/{pid}"):
+            with suppress(OSError):
+                os.rmdir(f"{parent}/{name}")
+    own = f"{parent}/{cgroup_for(os.getpid())}"
+    with suppress(FileNotFoundError):  # it would have the limits of an earlier VM
+        os.rmdir(own)
+    os.mkdir(own)
+    linux.write_file(f"{own}/cgroup.procs", "0")
+
+
 def _enter_network(nft: list[str]) -> int:
     if is_privileged():
         owner = uid_for(os.getpid())
@@ -112,8 +136,27 @@ def _enter_network(nft: list[str]) -> int:
     return tap
 
 
+def _furnish(folder: str, scratch_size: int, devices: list[str]) -> None:
+    """Make the scratch folder and the VMM's own device nodes, on a tmpfs that no other process sees."""
+    owner = uid_for(os.getpid()) if is_privileged() else 0
+    linux.check(linux.libc.unshare(_CLONE_NEWNS), "a mount namespace")
+    linux.mount("none", "/", flags=_MS_REC | _MS_SLAVE)
+    options = f"size={max(scratch_size, 1)},nr_inodes=64,mode=700"
+    linux.mount("scratch", folder, "tmpfs", linux.MS_NOSUID | _MS_NOEXEC, options)
+    os.mkdir(folder + SCRATCH, 0o700)
+    os.chown(folder + SCRATCH, owner, owner)
+    for device in devices:
+        node = f"{folder}/{os.path.basename(device)}"
+        os.mknod(node, stat.S_IFCHR | 0o600, os.stat(device).st_rdev)
+        os.chown(node, owner, owner)
+
+
 def _execute(plan: dict[str, Any], tap: int, descriptors: list[int]) -> None:
     console, *passed = descriptors
+    for path, value in plan["cgroup"].items():
+        linux.write_file(path, value)
+    if plan["furnish"]:
+        _furnish(*plan["furnish"])
     if is_privileged():
         for path in plan["writable"]:
             os.chown(path, uid_for(os.getpid()), -1)

@@ -136,6 +136,7 @@ class Qemu(Driver):
             devices=["/dev/kvm"] if self._kvm else [],
             tap=True,
             huge_pages=self._kvm,
+            shape=blueprint.shape,
         )
 
     def _hardware(self, shape: Shape) -> list[str]:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from podbay.errors import FailedPrecondition, OperationFailed
-from podbay.machine import builds, cpu, initramfs
+from podbay.machine import builds, cpu, firecracker_release, initramfs
 from podbay.machine.cell import boot_id
 from podbay.machine.driver import Blueprint, Driver, Shape
+from podbay.machine.firecracker import Firecracker
+from podbay.machine.firecracker_release import Source
 from podbay.machine.jail import Jail
 from podbay.machine.qemu import Qemu
 from podbay.machine.vm import Vm
+
+log = logging.getLogger(__name__)
 
 EMULATED = "qemu-emulated"
 _PROBE_SECONDS = 90
@@ -51,20 +56,39 @@ def require_consent(wanted: str, exposed: bool, obstacle: str | None) -> None:
         )
 
 
-def driver_named(name: str, jail: Jail) -> Driver:
+def driver_named(name: str, jail: Jail, images: Path) -> Driver:
+    """The driver for machines that exist already, which may not be the one that would be chosen today."""
+    if name == Firecracker.name:
+        return Firecracker(jail, firecracker_release.last_used(images))
     return Qemu(jail, kvm=name != EMULATED)
 
 
-async def choose(wanted: str, exposed: bool, jail: Jail, images: Path) -> Choice:
+async def choose(wanted: str, exposed: bool, jail: Jail, images: Path, source: Source) -> Choice:
     if wanted == EMULATED:
-        return Choice(driver_named(EMULATED, jail), "the settings ask for it")
-    if wanted == "firecracker":
-        raise FailedPrecondition('this release has no Firecracker driver; set runtime = "auto"')
-    driver = driver_named("qemu", jail)
-    if not (obstacle := kvm_obstacle() or await _probe(driver, images)):
-        return Choice(driver, "a guest has booted with KVM")
+        return Choice(Qemu(jail, kvm=False), "the settings ask for it")
+    if not (obstacle := kvm_obstacle()):
+        lacking = ""
+        if wanted != "qemu":
+            try:
+                return await _firecracker(jail, images, source)
+            except FailedPrecondition as error:
+                if wanted == Firecracker.name:
+                    raise FailedPrecondition(f"the firecracker runtime cannot be used: {error}") from None
+                lacking = f"; Firecracker cannot be used: {error}"
+        driver = Qemu(jail, kvm=True)
+        if not (obstacle := await _probe(driver, images)):
+            if lacking:
+                log.warning("sandboxes run on QEMU with KVM%s", lacking)
+            return Choice(driver, f"a guest has booted with KVM{lacking}")
     require_consent(wanted, exposed, obstacle)
-    return Choice(driver_named(EMULATED, jail), obstacle)
+    return Choice(Qemu(jail, kvm=False), obstacle)
+
+
+async def _firecracker(jail: Jail, images: Path, source: Source) -> Choice:
+    driver = Firecracker(jail, await firecracker_release.obtain(images, source, jail))
+    if failure := await _probe(driver, images):
+        raise FailedPrecondition(failure)
+    return Choice(driver, f"a guest has booted with KVM on {driver.release}")
 
 
 async def _probe(driver: Driver, images: Path) -> str | None:

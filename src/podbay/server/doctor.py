@@ -98,7 +98,7 @@ async def _machines(images: Path, settings: Settings) -> list[Finding]:
             jail = Jail(installed)
             try:
                 findings.append(await _try_jail(jail))
-                choice = await runtimes.choose(settings.runtime, exposed, jail, images)
+                choice = await runtimes.choose(settings.runtime, exposed, jail, images, settings.firecracker.source())
             finally:
                 jail.close()
             name, reason = choice.driver.name, choice.reason

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podbay.errors import InvalidRequest, NotFound, PodbayError
-from podbay.machine import initramfs, kit, runtimes
+from podbay.machine import cgroups, initramfs, kit, runtimes
 from podbay.machine.builds import Report
 from podbay.machine.driver import Blueprint, Driver, Shape
 from podbay.machine.jail import Jail
@@ -37,6 +37,7 @@ class Catalog:
         self.images, self.roots = images, roots
         self.jobs = Jobs()
         self._settings, self._exposed = settings, exposed
+        self._cgroups = cgroups.Tree.claim(settings.jail.policy())
         self._jails: dict[kit.Kit, Jail] = {}
         self._origins: dict[tuple[str, Shape], Origin] = {}
 
@@ -89,14 +90,16 @@ class Catalog:
         async def choose(report: Report) -> runtimes.Choice:
             jail = self._jail(await self._kit())
             report("choosing")
-            return await runtimes.choose(self._settings.runtime, self._exposed, jail, self.images)
+            source = self._settings.firecracker.source()
+            return await runtimes.choose(self._settings.runtime, self._exposed, jail, self.images, source)
 
         return await self.jobs.shared("runtime", "runtime", choose)
 
     async def driver(self, name: str, kit_id: str) -> Driver:
         """With the kit that made a VM, or if that was on another machine, with ours."""
         own = self.images / "kits" / kit_id
-        return runtimes.driver_named(name, self._jail(kit.Kit(own) if kit_id and own.exists() else await self._kit()))
+        jail = self._jail(kit.Kit(own) if kit_id and own.exists() else await self._kit())
+        return runtimes.driver_named(name, jail, self.images)
 
     def image(self, digest: str) -> Path:
         return self.images / "roots" / digest.removeprefix("sha256:") / "image"
@@ -114,7 +117,7 @@ class Catalog:
             jail.close()
 
     def _jail(self, tools: kit.Kit) -> Jail:
-        return self._jails.setdefault(tools, Jail(tools))
+        return self._jails.setdefault(tools, Jail(tools, self._cgroups))
 
     async def _kit(self, update: bool = False) -> kit.Kit:
         mirror = self._settings.debian_mirror
