@@ -51,7 +51,10 @@ for source in files | {"/usr/bin/busybox", "/usr/bin/python3"}:
 os.symlink(libraries, "/out/root/lib64")
 os.symlink("usr/lib", "/out/root/lib")
 """
-_ARCHIVE = "cd /out/root && /usr/bin/busybox find . | /usr/bin/busybox cpio -o -H newc -R 0:0 > /out/initramfs"
+# QEMU loads it just under the top of memory, where the firmware has put the ACPI tables. Only if its size is a whole
+# number of pages does it leave them the last page; otherwise it may overwrite them, and the kernel hangs.
+_ARCHIVE = """cd /out/root && /usr/bin/busybox find . | /usr/bin/busybox cpio -o -H newc -R 0:0 |
+/usr/bin/busybox dd of=/out/initramfs bs=4096 iflag=fullblock conv=sync"""
 
 
 async def prepare(images: Path, kit: Kit) -> Path:
@@ -70,7 +73,7 @@ async def prepare(images: Path, kit: Kit) -> Path:
         shutil.rmtree(folder / "root")
         shutil.rmtree(folder / "source")
 
-    name = builds.fingerprint(kit.id, sources, _MODULES, _INIT, _COLLECT)
+    name = builds.fingerprint(kit.id, sources, _MODULES, _INIT, _COLLECT, _ARCHIVE)
     return await builds.once(images / "agents" / name, build) / "initramfs"
 
 
