@@ -68,7 +68,11 @@ def doctor(parser: ArgumentParser) -> Perform:
         findings = list(examine(Path(state.locate())))
         rows = [finding._asdict() for finding in findings]
         options.show(
-            arguments, rows, check="name", result=lambda row: "ok" if row["passed"] else "FAILED", detail="detail"
+            arguments,
+            rows,
+            check="name",
+            result=lambda row: "advice" if row["advice"] else "ok" if row["passed"] else "FAILED",
+            detail="detail",
         )
         return int(not all(finding.passed for finding in findings))
 

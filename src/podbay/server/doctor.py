@@ -1,4 +1,4 @@
-"""Checks this host, and says how to mend what is missing. It changes nothing."""
+"""Checks this host, and says how to mend what is missing. It changes none of the host's settings."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from podbay.machine import kit, launcher, runtimes
 from podbay.machine.driver import MIB, Shape
 from podbay.machine.jail import Jail, Plan
 from podbay.sandboxes.capacity import Capacity
+from podbay.server import hardening
 from podbay.settings import Settings
 from podbay.templates import debian
 
@@ -29,6 +30,8 @@ class Finding(NamedTuple):
     name: str
     passed: bool
     detail: str
+    advice: bool = False
+    """Whether Podbay works as it is, but the host could be safer."""
 
 
 def examine(home: Path) -> Iterator[Finding]:
@@ -40,8 +43,7 @@ def examine(home: Path) -> Iterator[Finding]:
         yield Finding("settings", False, error.message)
     lacking = prerequisites.missing()
     yield _finding("host packages", prerequisites.advice(lacking) if lacking else None, "installed")
-    own = "root gives each VMM a uid of its own" if launcher.is_privileged() else "this user can make them"
-    yield _finding("namespaces", namespace_obstacle(), own)
+    yield _finding("namespaces", namespace_obstacle(), "this user can make them")
     yield _finding("tap devices", tap_obstacle(), "/dev/net/tun can be opened")
     images = (home / "images").resolve()
     prepared = debian.pointer(images, debian.BUILT_IN["base"]).exists()
@@ -49,6 +51,12 @@ def examine(home: Path) -> Iterator[Finding]:
     yield _finding("base template", None if prepared else debian.obstacle(), state)
     yield _room(home, settings, prepared)
     yield from asyncio.run(_machines(images, settings))
+    advice = list(hardening.review())
+    try:
+        advice.append(hardening.limits(settings.jail.policy()))
+    except PodbayError as error:
+        yield Finding("cgroup", False, error.message)
+    yield from (Finding(name, True, detail, not followed) for name, followed, detail in advice)
 
 
 def _finding(name: str, problem: str | None, otherwise: str) -> Finding:
@@ -110,8 +118,9 @@ async def _machines(images: Path, settings: Settings) -> list[Finding]:
 async def _try_jail(jail: Jail) -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            cell = await jail.start(Path(folder), Plan(["/usr/bin/busybox", "echo", "jailed"], ["/usr/bin/busybox"]))
+            said, reason = await jail.run(
+                Path(folder), Plan(["/usr/bin/busybox", "echo", "jailed"], ["/usr/bin/busybox"])
+            )
         except PodbayError as error:
             return Finding("jail", False, error.message.partition(". `podbay doctor`")[0])
-        reason = await cell.ended
-    return _finding("jail", None if b"jailed" in cell.console.tail else reason, "a program has run in one")
+    return _finding("jail", None if b"jailed" in said else reason, "a program has run in one")
