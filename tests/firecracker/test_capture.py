@@ -29,6 +29,7 @@ class Copy:
 
     async def update(self, everything=False):
         """Returns how many bytes were captured."""
+        await self.vm.machine.prepare_capture(everything=everything)
         await self.vm.freeze()
         state, changes = await self.vm.machine.capture(everything=everything)
         (self.folder / "state").write_bytes(state)

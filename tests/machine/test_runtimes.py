@@ -1,7 +1,11 @@
+import asyncio
+
 import pytest
 
 from podbay import FailedPrecondition
 from podbay.machine.runtimes import require_consent
+from tests.machine.test_vm import start
+from tests.rig import PATIENCE
 
 
 @pytest.mark.parametrize(("wanted", "exposed"), [("auto", False), ("qemu-emulated", False), ("qemu-emulated", True)])
@@ -13,3 +17,10 @@ def test_emulation_is_allowed_on_loopback_or_when_asked_for(wanted, exposed):
 def test_otherwise_a_host_without_kvm_refuses(wanted, exposed):
     with pytest.raises(FailedPrecondition, match="no KVM"):
         require_consent(wanted, exposed, "no KVM")
+
+
+@pytest.mark.parametrize("order", [0x01234567, 0x4321FEDC, 0xCDEF0123], ids=["reboot", "power off", "halt"])
+async def test_a_guest_that_stops_itself_ends_its_vmm(vm, order):
+    await start(vm, ["perl", "-e", f"sleep 1; syscall(169, 0xFEE1DEAD, 0x28121969, {order})"])
+    reason = await asyncio.wait_for(asyncio.shield(vm.machine.cell.ended), PATIENCE)
+    assert reason == "its guest shut down or rebooted"

@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -17,9 +17,15 @@ from podbay.machine import cgroups
 
 _CONSOLE_TAIL = 16 * 1024
 _EXPLAINING = re.compile(
-    rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*: (?!warning)|bwrap:|setpriv:|Fatal Python|\w+Error"
-    rb"|Shutting down VM after|Received KVM_EXIT_(?:FAIL|INTERNAL)|Unexpected exit reason)[^\n]*"
+    rb"(?:the agent failed|Kernel panic|qemu-system[\w-]*: (?!warning)|bwrap:|setpriv:|Fatal Python|\w+Error)[^\n]*"
 )
+# Firecracker also logs errors that it carries on from, and those explain nothing.
+_FIRECRACKER_LOG = re.compile(rb"\[anonymous-instance:[^\n]*")
+_FIRECRACKER_FATAL = re.compile(
+    rb"(?:Shutting down VM after|Received KVM_EXIT_(?:FAIL|INTERNAL)|Unexpected exit)[^\n]*"
+)
+# A halted kernel leaves its VMM running. Under Firecracker, which has no power button, so does one that powers off.
+_HALTED = re.compile(rb"\] reboot: (?:System halted|Power off not available)")
 # Firecracker catches the signals that report its own faults, says which, and exits with one of these.
 _CAUGHT_BY_FIRECRACKER = range(148, 158)
 
@@ -32,7 +38,8 @@ def printable(data: bytes) -> str:
 class Console:
     """The last of a VMM's output, through a named pipe: a flood fills no disk, and a new server can listen."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_halt: Callable[[], None]) -> None:
+        self._on_halt = on_halt
         with suppress(FileExistsError):
             os.mkfifo(folder / "console", 0o600)
         self._pipe = self.open_for_writing(folder)
@@ -51,6 +58,8 @@ class Console:
 
     def _readable(self) -> None:
         self._read()
+        if _HALTED.search(self.tail):
+            self._on_halt()
         self._loop.remove_reader(self._pipe.fileno())
         self._loop.call_later(0.05, self._listen)
 
@@ -68,7 +77,7 @@ class Cell:
         """`warden` is the bubblewrap process outside the jail, which exits when the VMM does and with its status."""
         self.folder = folder
         self.pid: int | None = None
-        self.console = Console(folder)
+        self.console = Console(folder, self.kill)
         self.doors: list[socket.socket] = []
         """Inside its network namespace: a listener that gets all the guest's TCP, and a socket that gets its DNS."""
         self._warden = warden
@@ -151,9 +160,12 @@ class Cell:
         self.ended.set_result(self._explain(code))
 
     def _explain(self, code: int | None) -> str:
+        tail = self.console.tail
+        if _HALTED.search(tail):
+            code = 0
         if code is not None and (code < 0 or code > 128) and code not in _CAUGHT_BY_FIRECRACKER:
             return f"its VM was killed on the host by signal {abs(code) % 128}"
-        if said := _EXPLAINING.search(self.console.tail):
+        if said := _FIRECRACKER_FATAL.search(tail) or _EXPLAINING.search(_FIRECRACKER_LOG.sub(b"", tail)):
             return f"its VM stopped: {printable(said[0])}"
         return {0: "its guest shut down or rebooted", None: "its VM stopped"}.get(code, f"its VM exited with {code}")
 

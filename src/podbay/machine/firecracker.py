@@ -56,6 +56,15 @@ class FirecrackerMachine(Machine):
                 disk.copy_sparse, Path(f"/proc/self/fd/{memory.fileno()}"), self.cell.folder / "memory"
             )
 
+    async def prepare_capture(self, *, everything: bool) -> None:
+        """Firecracker syncs the disk while the guest is frozen. This leaves it little to write."""
+
+        def sync() -> None:
+            with (self.cell.folder / "disk").open("rb") as file:
+                os.fdatasync(file.fileno())
+
+        await asyncio.to_thread(sync)
+
     async def capture(self, *, everything: bool) -> tuple[bytes, Changes]:
         try:
             state, memory = await self._snapshot()

@@ -36,16 +36,19 @@ class Scratch:
                 nap = min(nap * 1.1, _LONGEST_NAP)
                 if cell.ended.done():
                     raise OperationFailed(cell.ended.result())
-        except BaseException:
+        except BaseException as error:
             scratch.close()
+            # The kernel says the same of a process that has just ended.
+            if isinstance(error, PermissionError) and not (await asyncio.wait([cell.ended], timeout=2))[0]:
+                raise OperationFailed("the server may not look into its jails; it needs CAP_SYS_PTRACE") from None
             raise
         return scratch
 
     def _enter(self) -> bool:
         root = f"/proc/{self._cell.pid}/root"
         # Until bubblewrap has made the mounts, the process's root is still the host's.
-        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-            if self._descriptor is None and not os.path.samefile(root, "/"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if not os.path.samefile(root, "/") and self._descriptor is None:
                 self._descriptor = os.open(root + SCRATCH, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
         return self._descriptor is not None
 
