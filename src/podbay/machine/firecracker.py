@@ -21,6 +21,7 @@ from podbay.machine.firecracker_release import INSIDE, Release, Version, parse_v
 from podbay.machine.jail import Jail, Plan
 from podbay.machine.launcher import SCRATCH, TAP
 from podbay.machine.scratch import Scratch
+from podbay.machine.threads import in_thread
 
 _MOST_VCPUS = 32
 _STATE_SIZES = range(1, 10 * MIB)
@@ -52,9 +53,7 @@ class FirecrackerMachine(Machine):
         state, memory = await self._snapshot()
         with memory:
             (self.cell.folder / "state").write_bytes(state)
-            await asyncio.to_thread(
-                disk.copy_sparse, Path(f"/proc/self/fd/{memory.fileno()}"), self.cell.folder / "memory"
-            )
+            await in_thread(disk.copy_sparse, Path(f"/proc/self/fd/{memory.fileno()}"), self.cell.folder / "memory")
 
     async def prepare_capture(self, *, everything: bool) -> None:
         """Firecracker syncs the disk while the guest is frozen. This leaves it little to write."""
@@ -63,7 +62,7 @@ class FirecrackerMachine(Machine):
             with (self.cell.folder / "disk").open("rb") as file:
                 os.fdatasync(file.fileno())
 
-        await asyncio.to_thread(sync)
+        await in_thread(sync)
 
     async def capture(self, *, everything: bool) -> tuple[bytes, Changes]:
         try:
@@ -72,8 +71,8 @@ class FirecrackerMachine(Machine):
                 stack.enter_context(memory)
                 if self._missed_frames() or everything:
                     assert self.cell.pid is not None
-                    return state, await asyncio.to_thread(pages.written, self.cell.pid, _MEMORY, self._memory_size)
-                extents = await asyncio.to_thread(self._extents, memory)
+                    return state, await in_thread(pages.written, self.cell.pid, _MEMORY, self._memory_size)
+                extents = await in_thread(self._extents, memory)
                 stack.pop_all()
                 return state, Changes(extents, memory)
         except OSError as error:
