@@ -52,3 +52,41 @@ def test_an_idempotency_key_outlives_the_server(own):
     own.restart()
     assert create() == first
     own.connect(first["sandbox_id"]).delete()
+
+
+def test_a_paused_and_a_suspended_sandbox_stay_so_and_keep_their_commands(own):
+    with own.create() as paused, own.create() as suspended:
+        processes = [box.start("echo before; cat") for box in (paused, suspended)]
+        paused.pause()
+        suspended.suspend()
+        own.restart()
+        assert [box.info().state for box in (paused, suspended)] == ["paused", "suspended"]
+        for process in processes:
+            process.feed("after\n")
+            assert process.wait().stdout == "before\nafter\n"
+
+
+def test_stop_suspends_every_sandbox(own):
+    with own.create() as box:
+        process, pid = box.start("cat"), own.vmm_pid(box.id)
+        assert own.cli("stop").returncode == 0
+        assert (own.process.wait(), is_alive(pid)) == (0, False)
+        own.start()
+        assert box.info().state == "suspended"
+        process.feed("still here")
+        assert process.wait().stdout == "still here"
+
+
+def test_a_sandbox_whose_vm_went_with_the_server_boots_from_its_disk_and_says_so(own):
+    with own.create() as box:
+        process, before = box.start("cat"), box.snapshot()
+        box.files.write("/acknowledged", "yes")
+        own.kill_server()
+        own.kill_vms()
+        own.start()
+        until(lambda: box.info().state == "running")
+        assert box.files.read_text("/acknowledged") == "yes"
+        assert "rolling back to a snapshot brings them back" in box.info().notice
+        box.rollback(before)
+        process.feed("back")
+        assert (process.wait().stdout, box.info().notice) == ("back", None)
