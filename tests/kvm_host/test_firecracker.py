@@ -26,11 +26,14 @@ def host(tmp_path_factory):
     (folder / "disk").unlink()
 
 
-def test_a_kvm_host_runs_firecracker_and_what_a_guest_has_synced_outlasts_a_power_cut(host):
+def test_a_kvm_host_runs_and_restores_firecracker_and_a_guests_fsync_outlasts_a_power_cut(host):
     host.run(SERVE, check=True)
     box = Sandbox.create(url=host.url, token=TOKEN)
     assert box.runtime == "firecracker"
     box.files.write("/dev/shm/note", note := os.urandom(16).hex())
+    saved = box.snapshot()
+    box.files.write("/dev/shm/note", "overwritten")
+    box.rollback(saved)
     host.run("sync", check=True)
     assert box.run("dd if=/dev/shm/note of=/note conv=fsync status=none; cat /note").stdout == note
     host.run("echo unsynced > /scratch/lost", check=True)
