@@ -12,6 +12,8 @@ from podbay.gateway import jail
 from podbay.gateway.control import Control, Message
 
 _PATIENCE = 20.0
+# The first answer waits for its imports, which a slow and busy host stretches far beyond that.
+_FIRST_PATIENCE = 100.0
 
 
 class Child:
@@ -23,6 +25,7 @@ class Child:
         self._report = report
         self._asked: deque[asyncio.Future[bool]] = deque()
         self._killed = False
+        self._patience = _FIRST_PATIENCE
 
     async def ask(self, message: Message) -> bool:
         """True once the process has acted on the message, and False once it is dead. A stuck one is killed."""
@@ -32,11 +35,12 @@ class Child:
         answer: asyncio.Future[bool] = loop.create_future()
         self._asked.append(answer)
         self.control.send(message | {"answer": True})
-        watchdog = loop.call_later(_PATIENCE, self.control.close, TimeoutError("it stopped answering"))
+        watchdog = loop.call_later(self._patience, self.control.close, TimeoutError("it stopped answering"))
         try:
             return await answer
         finally:
             watchdog.cancel()
+            self._patience = _PATIENCE
 
     async def end(self) -> None:
         self.control.close()
