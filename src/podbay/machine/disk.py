@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from podbay.machine.driver import MIB, Changes, Extent
+from podbay.machine.driver import MIB, Changes, Extent, Pieces
 from podbay.machine.kit import Kit
 
 _PAGE = 4096
@@ -51,6 +51,13 @@ def copy_data(source: int, target: int, first: int = 0, stop: int = 2**63) -> No
                 else os.sendfile(target, source, start, size)
             )
             start += copied or size
+
+
+def put(pieces: Pieces, target: int, start: int = 0) -> None:
+    for offset, data in pieces:
+        while data:
+            written = os.pwrite(target, data, start + offset)
+            offset, data = offset + written, data[written:]
 
 
 def copy_sparse(source: Path, target: Path) -> None:

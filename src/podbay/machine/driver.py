@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -53,6 +54,10 @@ class Changes(NamedTuple):
 
     extents: list[Extent]
     file: BinaryIO
+
+
+Pieces = list[tuple[int, memoryview]]
+"""Bytes, each with its offset."""
 
 
 class Machine(ABC):
@@ -115,3 +120,13 @@ class Driver(ABC):
     @abstractmethod
     async def adopt(self, cell: Cell) -> Machine:
         """Take over a machine that an earlier server started."""
+
+
+class Patching(Driver):
+    """A driver whose VMM can be written to before it runs, which spares a small restore the copy of a memory file."""
+
+    @abstractmethod
+    async def restore_patched(
+        self, folder: Path, blueprint: Blueprint, memory: Path, state: bytes, pages: Awaitable[Pieces]
+    ) -> Machine:
+        """Like `restore`, with `pages` written over the private mapping of `memory`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Awaitable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from podbay import linux
 from podbay.errors import OperationFailed
 from podbay.machine import cpu
 from podbay.machine.cell import Cell, dial, listen
-from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Changes, Driver, Machine, Shape
+from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Changes, Machine, Patching, Pieces, Shape
 from podbay.machine.jail import Jail, Plan
 from podbay.machine.launcher import FIRST_DESCRIPTOR, TAP_DESCRIPTOR
-from podbay.machine.qemu_memory import Harvest
+from podbay.machine.qemu_memory import Harvest, overwrite
 from podbay.machine.qmp import Qmp
 from podbay.machine.threads import in_thread
 
@@ -44,6 +45,11 @@ class QemuMachine(Machine):
     async def save(self) -> None:
         # Despite its name this needs no Xen. It writes the devices alone, where `migrate` would write the memory too.
         await self._monitor.execute("xen-save-devices-state", {"filename": "/vm/state", "live": False})
+
+    async def load(self, pages: Awaitable[Pieces]) -> None:
+        await self._monitor.execute("query-status")  # it answers once it has mapped its memory
+        await in_thread(overwrite, self.cell.pid or 0, await pages)
+        await self._monitor.execute("migrate-incoming", {"uri": "file:/vm/state"})
 
     async def prepare_capture(self, *, everything: bool) -> None:
         await in_thread(lambda: self._begin(everything).run_ahead())
@@ -82,7 +88,7 @@ class QemuMachine(Machine):
         self._monitor.close()
 
 
-class Qemu(Driver):
+class Qemu(Patching):
     def __init__(self, jail: Jail, *, kvm: bool) -> None:
         super().__init__(jail)
         self.name = "qemu" if kvm else "qemu-emulated"
@@ -104,16 +110,34 @@ class Qemu(Driver):
         return await self._start(folder, plan)
 
     async def restore(self, folder: Path, blueprint: Blueprint, saved: Path) -> Machine:
-        plan = self._plan(folder, blueprint, "share=off,readonly=on,rom=off")
-        plan.argv += ["-incoming", f"fd:{_STATE}"]
-        plan.readable["/vm/memory"] = saved / "memory"
         with (saved / "state").open("rb") as state:
-            return await self._start(folder, plan, state.fileno())
+            return await self._start(
+                folder, self._incoming(folder, blueprint, saved / "memory", f"fd:{_STATE}"), state.fileno()
+            )
 
-    async def adopt(self, cell: Cell) -> Machine:
+    async def restore_patched(
+        self, folder: Path, blueprint: Blueprint, memory: Path, state: bytes, pages: Awaitable[Pieces]
+    ) -> Machine:
+        (folder / "state").write_bytes(state)
+        machine = await self._start(folder, self._incoming(folder, blueprint, memory, "defer"))
+        try:
+            await machine.load(pages)
+        except BaseException:
+            machine.close()
+            await machine.cell.destroy()
+            raise
+        return machine
+
+    def _incoming(self, folder: Path, blueprint: Blueprint, memory: Path, source: str) -> Plan:
+        plan = self._plan(folder, blueprint, "share=off,readonly=on,rom=off")
+        plan.argv += ["-incoming", source]
+        plan.readable["/vm/memory"] = memory
+        return plan
+
+    async def adopt(self, cell: Cell) -> QemuMachine:
         return QemuMachine(cell, await Qmp.open(dial(cell.folder / "monitor.sock")))
 
-    async def _start(self, folder: Path, plan: Plan, *descriptors: int) -> Machine:
+    async def _start(self, folder: Path, plan: Plan, *descriptors: int) -> QemuMachine:
         (folder / "state").touch()
         # QEMU is handed its sockets ready to accept, so it needs no folder that it can write to.
         with ExitStack() as stack:

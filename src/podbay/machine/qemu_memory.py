@@ -20,7 +20,8 @@ from pathlib import Path
 
 from podbay.errors import OperationFailed
 from podbay.linux import check, libc
-from podbay.machine.driver import MIB, Changes, Extent
+from podbay.machine.disk import put
+from podbay.machine.driver import MIB, Changes, Extent, Pieces
 
 PAGE = 4096
 _PRESENT, _SWAPPED, _FILE, _PROTECTED = 0x80, 0x40, 0x20, 0x02  # in the top byte of an entry of pagemap
@@ -38,18 +39,31 @@ def _selecting(ignored: int) -> bytes:
 _PRIVATE, _WRITTEN = _selecting(_FILE), _selecting(_FILE | _PROTECTED)
 
 
+def _mapping(pid: int) -> tuple[int, int]:
+    """The address and size of the guest's memory."""
+    found = re.search(
+        r"^(\w+)-(\w+) rw-p 00000000 .*/memory( \(deleted\))?$", Path(f"/proc/{pid}/maps").read_text(), re.M
+    )
+    if not found:
+        raise OperationFailed("the guest's memory was not found in its VMM")
+    return int(found[1], 16), int(found[2], 16) - int(found[1], 16)
+
+
+def overwrite(pid: int, pieces: Pieces) -> None:
+    start, size = _mapping(pid)
+    if any(offset + len(data) > size for offset, data in pieces):
+        raise OperationFailed("the snapshot has more memory than its VM")
+    with open(f"/proc/{pid}/mem", "r+b", 0) as memory:
+        put(pieces, memory.fileno(), start)
+
+
 class Harvest(ExitStack):
     """One capture's pages, in a sparse file that is laid out like the memory. Its methods block."""
 
     def __init__(self, pid: int, folder: Path, *, everything: bool) -> None:
         super().__init__()
-        mapping = re.search(
-            r"^(\w+)-(\w+) rw-p 00000000 .*/memory( \(deleted\))?$", Path(f"/proc/{pid}/maps").read_text(), re.M
-        )
-        if not mapping:
-            raise OperationFailed("the guest's memory was not found in its VMM")
-        self._start = int(mapping[1], 16)
-        self._taken = bytearray(min(int(mapping[2], 16) - self._start, 2**36) // PAGE)
+        self._start, size = _mapping(pid)
+        self._taken = bytearray(min(size, 2**36) // PAGE)
         self._selection = _PRIVATE if everything else _WRITTEN
         with ExitStack() as stack:
             self._pagemap, self._memory = (

@@ -60,15 +60,16 @@ def compare(before: Inventory, after: Inventory) -> list[Difference]:
 async def _inventory_of(host: Host, snapshot: SnapshotRecord, folder: Path) -> Inventory:
     about, hold = About.model_validate(snapshot.about), None
     with host.capacity.admit(about.shape):
-        await revival.lay_disk(host, snapshot, folder)
         if await revival.obstacle(host, about):
+            await revival.lay_disk(host, snapshot, folder)
             vm, _ = await revival.boot(host, revival.pinned(about.template, about.template_digest), about.shape, folder)
         else:
-            await revival.lay_memory(host, snapshot, folder)
-            vm, hold, _ = await revival.restore(host, about, folder, Channel())
+            vm, hold, _ = await revival.restore(host, snapshot, folder, Channel())
     try:
         if hold:
-            await hold.release(frozen=True)
+            async with vm.starting():
+                await vm.connect()
+                await hold.release(frozen=True)
         return await _inventory(vm.channel)
     finally:
         await vm.destroy()

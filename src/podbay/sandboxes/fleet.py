@@ -192,7 +192,7 @@ class Fleet:
                 for copy in copies:
                     stack.enter_context(copy.in_use())
                     copy.folder.mkdir()
-                if not await revival.obstacle(self.host, about):
+                if len(copies) > 1 and not await revival.obstacle(self.host, about):
                     await revival.lay_memory(self.host, snapshot, *(copy.folder for copy in copies))
                 await revival.together(*(self._start_copy(copy, snapshot) for copy in copies))
             if broken := next((copy.record for copy in copies if copy.record.state != State.CREATING), None):

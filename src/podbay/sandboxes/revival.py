@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import shutil
 from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
 
-from podbay.errors import PodbayError
 from podbay.linux import sync_path
 from podbay.machine import builds, cpu
 from podbay.machine.capture import Hold
 from podbay.machine.channel import Channel
-from podbay.machine.driver import Blueprint, Driver, Shape
+from podbay.machine.driver import Blueprint, Driver, Patching, Shape
 from podbay.machine.threads import in_thread
 from podbay.machine.vm import Vm
 from podbay.sandboxes.host import Host
+from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
 from podbay.store.records import SnapshotRecord
 from podbay.templates import origins
@@ -83,19 +84,26 @@ async def lay_memory(host: Host, snapshot: SnapshotRecord, *folders: Path) -> No
             (other / name).hardlink_to(first / name)
 
 
-async def restore(host: Host, about: About, folder: Path, channel: Channel) -> tuple[Vm, Hold, Driver]:
-    """Start a VM on what was laid in `folder`. Its disk and processes stay still until the hold is released."""
+async def restore(host: Host, snapshot: SnapshotRecord, folder: Path, channel: Channel) -> tuple[Vm, Hold, Driver]:
+    """Start a VM, not yet connected, that stays still until the hold is released. Its memory may have been laid."""
+    about, library = About.model_validate(snapshot.about), host.snapshots
     driver = await host.catalog.driver(about.runtime, about.kit)
     blueprint = Blueprint(about.shape, host.catalog.image(about.template_digest), Path())
-    hold = Hold(channel.adopt(*about.hold))
-    try:
-        vm = Vm(await driver.restore(folder, blueprint, folder / MAPPED), channel)
-    except PodbayError as error:
-        channel.fail(error)
-        raise
-    async with vm.starting():
-        await vm.connect()
-    return vm, hold, driver
+    laid = (folder / MAPPED).exists()
+    if not laid and isinstance(driver, Patching) and await library.is_small(snapshot):
+        # The pages are decompressed while the VMM starts.
+        state, pages = await library.state(snapshot), asyncio.create_task(library.pages(snapshot))
+        try:
+            await lay_disk(host, snapshot, folder)
+            machine = await driver.restore_patched(folder, blueprint, library.base_memory(about.base), state, pages)
+        finally:
+            if isinstance((await asyncio.gather(pages, return_exceptions=True))[0], Corrupt):
+                with suppress(FileNotFoundError):  # no guest has run on it, and it may be all that is left
+                    (folder / "disk").rename(folder / f"disk.{snapshot.id}")
+    else:
+        await lay_disk(host, snapshot, folder, *([] if laid else [lay_memory(host, snapshot, folder)]))
+        machine = await driver.restore(folder, blueprint, folder / MAPPED)
+    return Vm(machine, channel), Hold(channel.adopt(*about.hold)), driver
 
 
 async def boot(host: Host, template: str, shape: Shape, folder: Path) -> tuple[Vm, Origin]:

@@ -244,7 +244,7 @@ class Sandbox:
             await self._start(self._host.snapshots.get(self.record.resume_from) if self.record.resume_from else None)
 
     async def start_as_copy(self, snapshot: SnapshotRecord) -> None:
-        """Its memory has been laid already, together with its siblings'."""
+        """If it has siblings, their memory has been laid already."""
         async with self._making("wake"):
             await self._start(snapshot, is_copy=True)
 
@@ -273,13 +273,15 @@ class Sandbox:
         about = About.model_validate(snapshot.about) if snapshot else None
         obstacle = await revival.obstacle(host, about) if about else None
         if snapshot and about and not obstacle:
-            memory = [] if is_copy else [revival.lay_memory(host, snapshot, self.folder)]
-            await revival.lay_disk(host, snapshot, self.folder, *memory)
-            if self._channel is None:
-                self.commands.resume(channel := Channel(), about.commands)
-                self._channel = channel
-            vm, hold, driver = await revival.restore(host, about, self.folder, self._channel)
+            if not is_copy:
+                shutil.rmtree(self.folder / revival.MAPPED, ignore_errors=True)
+            channel = self._channel or Channel()
+            vm, hold, driver = await revival.restore(host, snapshot, self.folder, channel)
             async with vm.starting():
+                if channel is not self._channel:
+                    self._channel = channel
+                    self.commands.resume(channel, about.commands)
+                await vm.connect()
                 await self._enter_service(vm, base=about.base, runtime=driver.name, kit=driver.jail.kit.id)
                 await hold.release(**identity(name))
                 if about.roots != builds.fingerprint(host.catalog.roots):

@@ -61,6 +61,21 @@ class _Http(uvicorn.Server):
         yield
 
 
+async def open_fleet(stack: AsyncExitStack, home: Path, settings: Settings, *, exposed: bool) -> Fleet:
+    """Put the core together on a state folder, and take back what is in it."""
+    database = Database(home / "podbay.db")
+    stack.callback(database.close)
+    rules, authority = settings.gateway.for_gateway(home), Authority.load_or_create(home / "authority.pem")
+    vault = Vault(database, kept_secret(home / "secrets.key", os.urandom(32)))
+    network = await stack.enter_async_context(Network(rules, authority, database, vault))
+    catalog = Catalog((home / "images").resolve(), settings, exposed, guest_roots(rules, authority))
+    stack.push_async_callback(catalog.close)
+    snapshots = Library(SnapshotLedger(database), FolderBlobs(home / "snapshots"), catalog.images, settings)
+    fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network, snapshots)
+    await fleet.recover()
+    return fleet
+
+
 async def _run(
     home: Path, settings: Settings, claimed: Claim, exit_when_idle: bool, on_ready: Callable[[], None]
 ) -> None:
@@ -68,28 +83,19 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
-        database = Database(home / "podbay.db")
-        stack.callback(database.close)
-        rules, authority = settings.gateway.for_gateway(home), Authority.load_or_create(home / "authority.pem")
-        vault = Vault(database, kept_secret(home / "secrets.key", os.urandom(32)))
-        network = await stack.enter_async_context(Network(rules, authority, database, vault))
-        catalog = Catalog((home / "images").resolve(), settings, claimed.exposed, guest_roots(rules, authority))
-        stack.push_async_callback(catalog.close)
-        snapshots = Library(SnapshotLedger(database), FolderBlobs(home / "snapshots"), catalog.images, settings)
-        fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network, snapshots)
+        fleet = await open_fleet(stack, home, settings, exposed=claimed.exposed)
         keeper = Keeper(fleet)
-        await fleet.recover()
         gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])])
         http = _Http(_http_config(gate))
 
         async def tend() -> None:
-            idle = gate.idle_for > settings.idle_exit and not (fleet.running or catalog.jobs.busy)
+            idle = gate.idle_for > settings.idle_exit and not (fleet.running or fleet.catalog.jobs.busy)
             if exit_when_idle and idle and not os.path.exists(state.keep_file(str(home))):
                 stopping.set()
 
         async def tidy() -> None:
             fleet.ledger.expire(time.time())
-            await database.checkpoint()
+            await fleet.ledger.database.checkpoint()
 
         async with asyncio.TaskGroup() as group:
             serving = group.create_task(http.serve([claimed.listener]))

@@ -14,7 +14,7 @@ from typing import Any
 from podbay.errors import Conflict, InvalidRequest, NotFound
 from podbay.ids import random_id
 from podbay.machine.disk import copy_sparse
-from podbay.machine.driver import MIB, Changes
+from podbay.machine.driver import MIB, Changes, Pieces
 from podbay.machine.threads import in_thread
 from podbay.settings import Settings
 from podbay.snapshots import collector, retention, tables
@@ -23,6 +23,8 @@ from podbay.snapshots.formats import About, Manifest
 from podbay.store.blobs import Blobs
 from podbay.store.records import SnapshotRecord
 from podbay.store.snapshots import SnapshotLedger
+
+_SMALL = 160 * MIB
 
 
 class Library:
@@ -123,7 +125,22 @@ class Library:
         await in_thread(copy_sparse, self.base_memory(snapshot.about["base"]), folder / "memory")
         with (folder / "memory").open("r+b") as memory:
             await tables.write_out(self.chunks, manifest.memory, memory.fileno())
-        (folder / "state").write_bytes((await self.chunks.read([manifest.state]))[manifest.state])
+        (folder / "state").write_bytes(await self.state(snapshot))
+
+    async def state(self, snapshot: SnapshotRecord) -> bytes:
+        return (await self.chunks.read([Manifest.from_json(snapshot.manifest).state])).popitem()[1]
+
+    async def is_small(self, snapshot: SnapshotRecord) -> bool:
+        """Whether its changed pages are fewer than those of the file that they would otherwise be laid over."""
+        return (
+            await tables.windows_in(self.chunks, Manifest.from_json(snapshot.manifest).memory)
+            <= _SMALL // tables.WINDOW
+        )
+
+    async def pages(self, snapshot: SnapshotRecord) -> Pieces:
+        pieces: Pieces = []
+        await tables.read(self.chunks, Manifest.from_json(snapshot.manifest).memory, pieces.extend)
+        return pieces
 
     async def unpack_disk(self, snapshot: SnapshotRecord, path: Path) -> None:
         """Always whole. Rewriting only what a guest says it changed would let it keep things across a rollback."""

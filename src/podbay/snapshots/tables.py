@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
-from podbay.machine.driver import Changes, Extent
+from podbay.machine.disk import put
+from podbay.machine.driver import Changes, Extent, Pieces
 from podbay.machine.threads import in_thread
 from podbay.snapshots.chunks import ID_SIZE, Chunks, Writer, identify
 
@@ -121,20 +122,31 @@ def _rebuild(
     return made
 
 
-async def write_out(chunks: Chunks, table: Table, target: int) -> None:
-    """Write a table's pages over a copy of its base."""
+async def windows_in(chunks: Chunks, table: Table) -> int:
+    indexes = await chunks.read(table.values())
+    return sum(len(entries(indexes[id_])) for id_ in table.values())
+
+
+async def read(chunks: Chunks, table: Table, take: Callable[[Pieces], None]) -> None:
+    """Give all of a table's pages, with their offsets, to `take`. That is called from several threads."""
     indexes = await chunks.read(table.values())
 
-    def write(number: int, ids: dict[int, bytes], found: dict[bytes, bytes]) -> None:
-        for slot, id_ in ids.items():
-            for offset, pages in _runs(found[id_]):
-                offset += number * _SPAN + slot * WINDOW
-                while pages:
-                    written = os.pwrite(target, pages, offset)
-                    offset, pages = offset + written, pages[written:]
+    def deliver(number: int, ids: dict[int, bytes], found: dict[bytes, bytes]) -> None:
+        take(
+            [
+                (number * _SPAN + slot * WINDOW + at, pages)
+                for slot, id_ in ids.items()
+                for at, pages in _runs(found[id_])
+            ]
+        )
 
     async def fetch(number: int) -> None:
         ids = entries(indexes[table[number]])
-        await in_thread(write, number, ids, await chunks.read(ids.values()))
+        await in_thread(deliver, number, ids, await chunks.read(ids.values()))
 
     await _each(table, fetch)
+
+
+async def write_out(chunks: Chunks, table: Table, target: int) -> None:
+    """Write a table's pages over a copy of its base."""
+    await read(chunks, table, lambda pieces: put(pieces, target))
