@@ -25,7 +25,7 @@ class Child:
         self._report = report
         self._asked: deque[asyncio.Future[bool]] = deque()
         self._killed = False
-        self._patience = _FIRST_PATIENCE
+        self._started = False
 
     async def ask(self, message: Message) -> bool:
         """True once the process has acted on the message, and False once it is dead. A stuck one is killed."""
@@ -35,12 +35,13 @@ class Child:
         answer: asyncio.Future[bool] = loop.create_future()
         self._asked.append(answer)
         self.control.send(message | {"answer": True})
-        watchdog = loop.call_later(self._patience, self.control.close, TimeoutError("it stopped answering"))
+        patience = _PATIENCE if self._started else _FIRST_PATIENCE
+        watchdog = loop.call_later(patience, self.control.close, TimeoutError("it stopped answering"))
         try:
             return await answer
         finally:
             watchdog.cancel()
-            self._patience = _PATIENCE
+            self._started = True
 
     async def end(self) -> None:
         self.control.close()
