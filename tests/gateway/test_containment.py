@@ -1,6 +1,7 @@
 """The known ways around an egress policy, judged by what the origins and the resolver really received."""
 
 import base64
+from pathlib import Path
 
 import pytest
 
@@ -169,9 +170,9 @@ def test_the_path_that_is_matched_is_the_path_that_is_sent(box, world):
     requests = [f"GET {path} HTTP/1.1\r\nHost: api.example.com\r\n\r\n" for path in refused + ambiguous + allowed]
     assert send_each(box, requests) == ["403 no_rule"] * 6 + ["400 malformed"] * 4 + ["200 None"] * 2
     box.curl("--path-as-is", "https://plain.example.com/a//b;c/..%2f")
-    box.curl("-H", "X-HTTP-Method-Override: DELETE", f"{API}/public")
+    box.curl("-H", "X-HTTP-Method-Override: DELETE", "-H", "X_HTTP_Method_Override: DELETE", f"{API}/public")
     assert world.log.targets == ["/public/a/b?q=../;", "/public/@scope%2Fname", "/a//b;c/..%2f", "/public"]
-    assert world.log.requests[-1].all("x-http-method-override") == []
+    assert "DELETE" not in dict(world.log.requests[-1].headers).values()
 
 
 def test_a_request_whose_framing_is_in_doubt_never_arrives(box, world):
@@ -310,3 +311,10 @@ def test_a_refusal_names_the_rule_that_then_permits_it(box):
     box.allow("POST api.example.com/v1/items")
     assert box.status("-d", "x", f"{API}/v1/items?token=private") == "200"
     assert "private" not in repr(box.audit())
+
+
+def test_the_shared_image_is_read_only_on_the_hosts_side(host, box):
+    # The same bytes, so that a broken guard would harm no other test.
+    assert box.run("sh", "-c", "blockdev --setrw /dev/vda; dd if=/dev/vda of=/dev/vda count=1 conv=fsync").exit_code
+    mounts = [line.split() for line in Path(f"/proc/{host.vmm_pid(box.id)}/mountinfo").read_text().splitlines()]
+    assert [mount[5][:2] for mount in mounts if mount[3].endswith("/image")] == ["ro"]

@@ -107,6 +107,13 @@ def test_the_guests_own_credential_is_refused_or_replaced(box, world, token):
     assert credentials(world) == [[f"Bearer {VALUE}"]] * 2
 
 
+def test_a_tools_other_headers_pass_where_a_secret_applies(box, world, token):
+    own = {"npm-auth-type": "web", "npm-session": "1f", "user-agent": 'pip/25 {"ci":null}', "if-none-match": '"a"'}
+    box.allow(secrets=token())
+    assert box.status(*BEARER, *(f"-H{name}: {value}" for name, value in own.items()), API) == "200"
+    assert own.items() <= {name.lower(): value for name, value in world.log.requests[0].headers}.items()
+
+
 def test_the_value_stays_out_of_the_hpack_table(box, world, token):
     box.allow(secrets=token("h2.example.com", header="X-Key: {}"))
     box.curl("https://h2.example.com/")

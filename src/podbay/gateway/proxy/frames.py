@@ -39,6 +39,10 @@ class _Encoder(hpack.Encoder):
             self.header_table.maxsize = value
             self.table_size_changes.append(value)
 
+    def add(self, to_add: tuple[bytes, bytes], sensitive: bool, huffman: bool = False) -> bytes:
+        # Huffman coding is slow in Python, and would make a head's length depend on the characters of a secret.
+        return super().add(to_add, sensitive, huffman=False)
+
 
 class Connection(h2.connection.H2Connection):
     # h2 would remember 65,536 for each connection.

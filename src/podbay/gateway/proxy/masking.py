@@ -29,9 +29,8 @@ def mask_response(response: Response, scrubber: Scrubber, share: Share) -> None:
     """Raises Malformed if the response is encoded in a way that cannot be searched."""
     codings = [coding for coding in tokens(values(response.headers, b"content-encoding")) if coding != b"identity"]
     if response.body:
-        response.prompt = False
         if codings in ([b"gzip"], [b"deflate"]):
-            response.body, response.length = _Inflated(response.body, share), None
+            response.body, response.length, response.prompt = _Inflated(response.body, share), None, False
             response.headers = without(response.headers, frozenset({b"content-encoding"}))
         elif codings:
             raise Malformed("it is compressed in a way that cannot be checked for secrets")

@@ -59,7 +59,10 @@ class Screening:
             if parsed:
                 request.target, path = parsed.text + request.target[len(path) :], parsed.text
             if terms.by_request or terms.secrets:
-                request.headers = without(request.headers, _OVERRIDES)
+                # CGI and its heirs read an underscore in a name as a hyphen.
+                request.headers = [
+                    each for each in request.headers if each[0].lower().replace(b"_", b"-") not in _OVERRIDES
+                ]
             used, inert = self._use_secrets(judge, terms, parsed) if judge.secrets else ((), ())
         except Refusal:
             self.subject = Decision("http", Reason.MALFORMED, host, site.port, request.method, path)
