@@ -99,10 +99,6 @@ class Gateway:
         if self._child:
             await self._child.ask({"type": "update", "id": sandbox_id, "lookups": names, **sandbox.terms})
 
-    def lookups(self, sandbox_id: str) -> list[str]:
-        """The names that the sandbox has looked up, as of the last `flush`. Pass them to a restored copy's `update`."""
-        return list(self._sandbox(sandbox_id).lookups)
-
     def detach(self, sandbox_id: str) -> None:
         """End the sandbox's connections. Its last decisions follow, by the next `flush`. Safe to repeat."""
         if sandbox := self._sandboxes.pop(sandbox_id, None):
