@@ -12,13 +12,24 @@ def test_a_corrupt_chunk_gives_a_clear_error_and_harms_nothing_else():
         for pack in (server.path / "snapshots").iterdir():
             pack.write_bytes(bytes(pack.stat().st_size))
         count(box, 1)
-        sound = box.snapshot()
         for use in (box.rollback, lambda snapshot: box.fork(snapshot=snapshot)):
             with pytest.raises(OperationFailed, match="damaged"):
                 use(spoiled)
             assert count(box) == (1, 1)
-        box.rollback(sound)
+        box.rollback(box.snapshot())
         assert (count(box), len(server.sandboxes())) == ((1, 1), 1)
+
+
+def test_a_suspend_does_not_rest_on_a_chunk_that_has_gone_bad_since_it_was_stored():
+    with Server("[pool]\nsize = 0") as server, server.create() as box:
+        before = box.run("head -c 8M /dev/urandom | tee /dev/shm/noise | sha256sum").stdout
+        box.snapshot()
+        pack = max((server.path / "snapshots").iterdir(), key=lambda path: path.stat().st_size)
+        stored, middle = pack.read_bytes(), box.files.read_bytes("/dev/shm/noise", offset=4 * 2**20, length=64)
+        assert middle in stored
+        pack.write_bytes(stored.replace(middle, bytes(64)))
+        box.suspend()
+        assert box.run("sha256sum < /dev/shm/noise").stdout == before
 
 
 def test_a_full_disk_gives_a_clear_error_and_harms_nothing_else():

@@ -92,17 +92,10 @@ async def test_damage_is_named_and_storing_the_same_bytes_again_mends_it(library
     snapshot, memory = await change(library, random.Random(1), None, BASE)
     (pack,) = (tmp_path / "packs").iterdir()
     data = bytearray(pack.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[len(data) // 4] ^= 1
     pack.write_bytes(data) if damage == "flip" else pack.unlink()
-    for _ in range(4):
-        try:
-            assert await restored(library, snapshot, tmp_path / "out") == memory
-            break
-        except Corrupt as error:
-            assert "damaged" in error.message
-            damage = None
-        await library.collect()
-        await change(library, random.Random(1), None, BASE)
-    else:
-        pytest.fail("it was not mended")
-    assert damage is None
+    with pytest.raises(Corrupt, match="damaged"):
+        await restored(library, snapshot, tmp_path / "out")
+    await library.collect()
+    await change(library, random.Random(1), None, BASE)
+    assert await restored(library, snapshot, tmp_path / "out") == memory

@@ -63,6 +63,8 @@ class Stream:
         self.inbox, self.outbox = wire.Inbox(number, received), wire.Outbox(number)
         self.finished = False
         """Whether the agent's result has arrived."""
+        self.adopted = False
+        """Until the next greeting says how many messages the agent has had, none can be numbered."""
         self.failure: PodbayError | None = None
         self.changed = asyncio.Event()
         self._channel = channel
@@ -85,7 +87,7 @@ class Stream:
 
     async def send(self, kind: int, payload: bytes = b"") -> None:
         """Send a message, when there is room. Once the agent has answered, more input is pointless and is dropped."""
-        while not self.finished and (self.outbox.full or self._channel.congested or self.failure):
+        while not self.finished and (self.outbox.full or self.adopted or self._channel.congested or self.failure):
             await self._wait()
         if not self.finished:
             self._channel.write(self.outbox.add(kind, payload))
@@ -127,7 +129,6 @@ class Channel:
         self.on_lost: Callable[[], None] = lambda: None
         self.on_violation: Callable[[str], PodbayError] = OperationFailed
         self._streams: dict[int, Stream] = {}
-        self._adopted: set[int] = set()
         self._last = 0
         self._connection: _Connection | None = None
         self.failure: PodbayError | None = None
@@ -162,8 +163,8 @@ class Channel:
     def adopt(self, number: int, received: int) -> Stream:
         """Before connecting, take over a stream that an earlier server opened and stored `received` messages of."""
         self._last = max(self._last, number)
-        self._adopted.add(number)
         stream = self._streams[number] = Stream(self, number, received)
+        stream.adopted = True
         return stream
 
     def release(self, stream: Stream) -> None:
@@ -232,15 +233,15 @@ class Channel:
         self.set_clock()
         self._tolerance += _IN_FLIGHT
         for number, stream in list(self._streams.items()):
-            if number in positions and number in self._adopted:
+            if number in positions and stream.adopted:
                 stream.outbox = wire.Outbox(number, positions[number].received)
-            elif number in positions or not (stream.inbox.received or number in self._adopted):
+            elif number in positions or not (stream.inbox.received or stream.adopted):
                 for frame in stream.outbox.replay(positions.get(number, wire.Position(0, 0))):
                     self.write(frame)
             elif not stream.finished:
                 stream.fail(OperationFailed("the guest no longer knows of this call"))
+            stream.adopted = False
             stream.changed.set()
-        self._adopted.clear()
         # Streams that were closed while the greeting was on its way.
         self.write(b"".join(wire.encode(wire.CLOSE, number) for number in positions.keys() - self._streams.keys()))
 

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 # How much longer an ephemeral sandbox waits for its client after a restart of the server.
 _RESTART_GRACE = 30
+# A guest that never answers must not keep the server from stopping.
+_SUSPEND_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -293,7 +295,7 @@ class Fleet:
             async with self.pool.restoring:
                 if sandbox.record.state in LIVE:
                     with _logging_failure(sandbox, "suspended"):
-                        await sandbox.suspend()
+                        await asyncio.wait_for(sandbox.suspend(), _SUSPEND_SECONDS)
                 await sandbox.release()
 
         while waiting := [sandbox for sandbox in self.all() if not sandbox.gone.is_set()]:

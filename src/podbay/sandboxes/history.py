@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import time
 from collections.abc import AsyncIterator
@@ -17,6 +18,7 @@ from podbay.sandboxes import revival
 from podbay.sandboxes.host import Host
 from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
+from podbay.snapshots.retention import Kind
 from podbay.store.records import SnapshotRecord
 
 if TYPE_CHECKING:
@@ -59,6 +61,8 @@ class History:
         sandbox, library, head = self._sandbox, self._host.snapshots, self._head
         about = await self._describe(with_memory=True)
         self.changed, self.taken_at = False, time.monotonic()
+        # The VM is about to end, and with it the only other copy of what this snapshot inherits.
+        inherited = asyncio.create_task(library.verify(head, with_disk=kind == Kind.UNDO)) if head and stay else None
         try:
             async with capture(vm, sandbox.commands.marks, everything=head is None, stay=stay) as taken:
                 about.hold, about.commands = taken.hold, taken.noted
@@ -69,6 +73,12 @@ class History:
                         stack.enter_context(memory[0].file)
                     parts = (taken.state, memory, taken.disk)
                     snapshot = await library.save(sandbox.id, kind, name, about, parts, head, taken.pause)
+                if inherited:
+                    try:
+                        await inherited
+                    except Corrupt:
+                        library.remove([snapshot])
+                        raise
                 self.follow(snapshot)
                 await self._host.ledger.database.sync()
                 yield snapshot
@@ -79,6 +89,8 @@ class History:
             if isinstance(error, OSError):
                 raise explain(error, "the snapshot could not be taken") from error
             raise
+        finally:
+            await asyncio.gather(*filter(None, [inherited]), return_exceptions=True)
 
     async def take_files(self, kind: str, name: str | None) -> SnapshotRecord:
         """For a sandbox that has only its disk."""

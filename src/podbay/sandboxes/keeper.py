@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,7 +45,6 @@ class Keeper:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._settings = fleet, fleet.host.settings
         self._watches: dict[str, _Watch] = {}
-        self._turns = asyncio.Semaphore(2)
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -52,7 +52,7 @@ class Keeper:
                 await asyncio.sleep(min(1, self._settings.snapshots.every / 2))
                 now = time.monotonic()
                 wanted = [each for each in self._fleet.all() if each.record.state in LIVE or each.record.ephemeral]
-                self._watches = {each.id: self._watches.get(each.id) or _Watch(now, now) for each in wanted}
+                self._watches = {each.id: self._watches.get(each.id) or self._begin(each, now) for each in wanted}
                 for sandbox in wanted:
                     watch = self._watches[sandbox.id]
                     if self._is_abandoned(sandbox):
@@ -60,6 +60,10 @@ class Keeper:
                         group.create_task(self._delete(sandbox, "its client has gone"))
                     elif now - watch.looked_at >= self._interval(sandbox) and (not watch.chore or watch.chore.done()):
                         watch.chore = group.create_task(self._tend(sandbox, watch))
+
+    def _begin(self, sandbox: Sandbox, now: float) -> _Watch:
+        """At a random point of its interval, so that sandboxes that began together are not snapshotted together."""
+        return _Watch(now - random.random() * self._interval(sandbox), now)
 
     @staticmethod
     def _is_abandoned(sandbox: Sandbox) -> bool:
@@ -81,8 +85,7 @@ class Keeper:
     async def _tend(self, sandbox: Sandbox, watch: _Watch) -> None:
         try:
             await self._look(sandbox, watch)
-            async with self._turns:
-                await self._act(sandbox, watch)
+            await self._act(sandbox, watch)
         except (PodbayError, TimeoutError) as error:
             if sandbox.record.state in LIVE:
                 log.warning("%s could not be snapshotted or suspended: %s", sandbox.id, error or "it did not answer")

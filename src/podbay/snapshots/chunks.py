@@ -60,16 +60,14 @@ class Chunks:
         while missing := wanted - found.keys():
             locations = self.ledger.locate([*missing])
             if len(locations) < len(missing) or tried.issuperset(locations):
-                # Forgotten, so that the next capture with the same bytes stores them afresh, which mends this too.
-                self.ledger.forget(tried.intersection(locations))
                 raise Corrupt(
                     f"the snapshot is damaged: {len(missing)} of its chunks are corrupt or missing", reason="corrupt"
                 )
             tried.update(locations)
-            found |= await in_thread(self._load, locations)
+            found |= await in_thread(self.load, locations)
         return found
 
-    def _load(self, locations: Sequence[Location]) -> dict[bytes, bytes]:
+    def load(self, locations: Sequence[Location]) -> dict[bytes, bytes]:
         packs, decompressor = defaultdict[str, list[Location]](list), zstandard.ZstdDecompressor()
         found: dict[bytes, bytes] = {}
         for location in locations:
@@ -102,9 +100,14 @@ class Writer:
         """Store those of these chunks, each under its id, that the store lacks."""
         new = chunks.keys() - self.ids
         self.ids |= new
-        new -= {location.id for location in self._chunks.ledger.locate([*new])}
         if new:
-            await self.add_frames(await in_thread(_compress, {id_: data for id_, data in chunks.items() if id_ in new}))
+            known = self._chunks.ledger.locate([*new])
+            await self.add_frames(await in_thread(self._compress, {id_: chunks[id_] for id_ in new}, known))
+
+    def _compress(self, chunks: dict[bytes, bytes], known: list[Location]) -> dict[bytes, bytes]:
+        # A stored copy is relied on only if it reads back. One that does not is replaced, which mends its snapshots.
+        sound, compressor = self._chunks.load(known), zstandard.ZstdCompressor(level=1)
+        return {id_: compressor.compress(data) for id_, data in chunks.items() if id_ not in sound}
 
     async def add_frames(self, frames: dict[bytes, bytes]) -> None:
         self._frames |= frames
@@ -122,8 +125,3 @@ class Writer:
                 Location(id_, pack, start, len(frames[id_])) for id_, start in zip(frames, starts, strict=False)
             )
             self.stored += len(data)
-
-
-def _compress(chunks: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    compressor = zstandard.ZstdCompressor(level=1)
-    return {id_: compressor.compress(data) for id_, data in chunks.items()}

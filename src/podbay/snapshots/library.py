@@ -142,6 +142,11 @@ class Library:
         await tables.read(self.chunks, Manifest.from_json(snapshot.manifest).memory, pieces.extend)
         return pieces
 
+    async def verify(self, snapshot: SnapshotRecord, *, with_disk: bool) -> None:
+        manifest = Manifest.from_json(snapshot.manifest)
+        for table in [manifest.memory, *[manifest.disk] * with_disk]:
+            await tables.read(self.chunks, table, lambda pieces: None)
+
     async def unpack_disk(self, snapshot: SnapshotRecord, path: Path) -> None:
         """Always whole. Rewriting only what a guest says it changed would let it keep things across a rollback."""
         with path.open("wb") as disk:

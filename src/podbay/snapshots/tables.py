@@ -75,9 +75,9 @@ async def patch(chunks: Chunks, writer: Writer, table: Table, changes: Changes, 
         made = await in_thread(
             _rebuild, windows, {slot: old[ids[slot]] for slot in partial}, changes.file.fileno(), base
         )
+        new = {id_: chunk for slot, (id_, chunk) in made.items() if chunk and id_ != ids.get(slot)}
         ids |= {slot: id_ for slot, (id_, _) in made.items()}
         index = b"".join(ids.get(slot, _NOTHING) for slot in range(_WINDOWS))
-        new = {id_: chunk for id_, chunk in made.values() if chunk}
         if entries(index):
             table[number] = identify(index)
             await writer.add(new | {table[number]: index})
