@@ -11,6 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest $(ARGS)
 
 test-install: $(INSTALLED)

@@ -99,8 +99,13 @@ class Keeper:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 with await sandbox.vm.channel.open("activity") as stream:
                     last, watch.seen = watch.seen, parse(_Activity, await stream.note())
-            share = last and (watch.seen.microseconds - last.microseconds) / 1e6 / (watch.looked_at - before)
-            if last is None or watch.seen.events != last.events or (share or 0) > _BUSY_SHARE:
+            used = (watch.seen.microseconds - last.microseconds) / 1e6 if last else 0
+            # The kernel's own housekeeping also counts as events, so they matter only if some process has run.
+            if (
+                not last
+                or (used and watch.seen.events != last.events)
+                or used > _BUSY_SHARE * (watch.looked_at - before)
+            ):
                 watch.active_at = watch.looked_at
                 sandbox.history.changed |= last is not None or bool(sandbox.commands.running)
 
