@@ -13,6 +13,9 @@ from podbay import wire
 
 _SERIAL_PORTS = "/sys/class/virtio-ports"
 _PAGE = 4096
+# The kernel scatters a larger packet over several buffers, and Firecracker before 1.14 sends the first of those twice
+# when the host is slow to read.
+_VSOCK_PACKET = 7 * _PAGE
 
 
 class Port(Protocol):
@@ -102,4 +105,5 @@ class Vsock:
     def write(self, data: bytes) -> None:
         if connection := self._connection:
             with suppress(OSError):
-                connection.sendall(data)
+                for start in range(0, len(data), _VSOCK_PACKET):
+                    connection.sendall(memoryview(data)[start : start + _VSOCK_PACKET])
