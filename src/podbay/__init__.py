@@ -2,8 +2,9 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from podbay.client.blocking import Files, Process, Sandbox, Secret, Watch
+    from podbay.client.blocking import Files, Interpreter, Ports, Process, Sandbox, Secret, Watch
     from podbay.client.files import AsyncFiles, AsyncWatch
+    from podbay.client.interpreter import AsyncInterpreter, CodeContext, CodeError, Display, Execution
     from podbay.client.models import (
         Change,
         CommandFailed,
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
         Output,
         ProcessInfo,
         Result,
+        Sample,
         SandboxInfo,
         SecretInfo,
         Snapshot,
     )
+    from podbay.client.ports import AsyncPorts, Port
     from podbay.client.process import AsyncProcess
     from podbay.client.sandbox import AsyncSandbox
     from podbay.client.secrets import AsyncSecret
@@ -40,36 +43,47 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'podbay' has no attribute {name!r}")
         from podbay import errors
-        from podbay.client import blocking, models
+        from podbay.client import blocking, interpreter, models, ports
 
-        return next(getattr(module, name) for module in (errors, models, blocking) if hasattr(module, name))
+        modules = (errors, models, interpreter, ports, blocking)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 __all__ = [
     "AsyncFiles",
+    "AsyncInterpreter",
+    "AsyncPorts",
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncSecret",
     "AsyncWatch",
     "CapacityUnavailable",
     "Change",
+    "CodeContext",
+    "CodeError",
     "CommandFailed",
     "Conflict",
     "Decision",
     "Difference",
+    "Display",
     "Entry",
+    "Execution",
     "FailedPrecondition",
     "Files",
     "Forbidden",
+    "Interpreter",
     "InvalidRequest",
     "NotFound",
     "OperationFailed",
     "Output",
     "PodbayError",
+    "Port",
+    "Ports",
     "Process",
     "ProcessInfo",
     "RateLimited",
     "Result",
+    "Sample",
     "Sandbox",
     "SandboxInfo",
     "Secret",

@@ -92,6 +92,15 @@ class JailSettings(Section):
         return cgroups.Policy(**self.model_dump())
 
 
+class TlsSettings(Section):
+    """A second listener, for clients that know the server by `domain` alone."""
+
+    domain: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:[0-9]{1,5})?$")] | None = None
+    listen: Annotated[str, AfterValidator(_address)] = "0.0.0.0:443"
+    certificate: str | None = None
+    key: str | None = None
+
+
 class Settings(Section):
     listen: Annotated[str, AfterValidator(_address)] | None = None
     runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
@@ -104,6 +113,7 @@ class Settings(Section):
     firecracker: FirecrackerSettings = FirecrackerSettings()
     jail: JailSettings = JailSettings()
     gateway: GatewaySettings = GatewaySettings()
+    tls: TlsSettings = TlsSettings()
 
 
 def load(home: Path, environment: Mapping[str, str] = os.environ) -> Settings:

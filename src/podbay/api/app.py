@@ -11,17 +11,37 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from podbay.api import files, network, processes, sandboxes, secrets, sessions, snapshots, system, templates
+from podbay.api import (
+    deadlines,
+    files,
+    interpreter,
+    metrics,
+    network,
+    ports,
+    processes,
+    sandboxes,
+    secrets,
+    sessions,
+    snapshots,
+    system,
+    templates,
+)
 from podbay.api.context import Context
 from podbay.api.gate import Gate
 from podbay.api.idempotency import Idempotency
 from podbay.api.responses import Error, failure
 from podbay.api.tokens import Tokens
 from podbay.errors import InvalidRequest, NotFound, PodbayError
+from podbay.sandboxes.deadlines import Deadlines
 from podbay.sandboxes.fleet import Fleet
+from podbay.sandboxes.metrics import Metrics
+from podbay.sandboxes.ports import Ports
 
 # Those with the most traffic come first: routes are tried in order.
-_MODULES = (processes, sandboxes, files, snapshots, network, sessions, secrets, templates, system)
+_MODULES = (
+    *(processes, sandboxes, files, interpreter, snapshots, network),
+    *(ports, deadlines, metrics, sessions, secrets, templates, system),
+)
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")
 
@@ -33,7 +53,7 @@ class _Api(FastAPI):
         return schema | {"security": [{"token": []}]}
 
 
-def build(fleet: Fleet, tokens: Sequence[str]) -> Gate:
+def build(fleet: Fleet, tokens: Sequence[str], domain: str | None = None) -> Gate:
     app = _Api(
         title="Podbay",
         version=version("podbay"),
@@ -52,7 +72,9 @@ def build(fleet: Fleet, tokens: Sequence[str]) -> Gate:
     # Starlette's outermost layer would answer an unexpected error in plain text, before the gate could.
     stack = app.build_middleware_stack()
     app.middleware_stack = getattr(stack, "app", stack)
-    return Gate(app, Context(fleet, Tokens(tokens), Idempotency(fleet.ledger)))
+    limits = Deadlines(fleet)
+    services = limits, Ports(fleet, limits), Metrics()
+    return Gate(app, Context(fleet, Tokens(tokens), Idempotency(fleet.ledger), *services, domain))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

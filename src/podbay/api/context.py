@@ -10,7 +10,10 @@ from starlette.requests import HTTPConnection
 
 from podbay.api.idempotency import Idempotency
 from podbay.api.tokens import Tokens
+from podbay.sandboxes.deadlines import Deadlines
 from podbay.sandboxes.fleet import Fleet
+from podbay.sandboxes.metrics import Metrics
+from podbay.sandboxes.ports import Ports
 from podbay.sandboxes.sandbox import Sandbox
 
 
@@ -19,6 +22,11 @@ class Context:
     fleet: Fleet
     tokens: Tokens
     idempotency: Idempotency
+    deadlines: Deadlines
+    ports: Ports
+    metrics: Metrics
+    domain: str | None
+    """Where clients reach this server over TLS, with the port unless that is 443."""
 
 
 def context(connection: HTTPConnection) -> Context:

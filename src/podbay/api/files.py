@@ -2,16 +2,16 @@
 
 import itertools
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from podbay.api.context import context, using
-from podbay.api.fields import Base64, Body, GuestPath, Offset, Time, UserName, timestamp
+from podbay.api.fields import Base64, Body, GuestPath, Offset, Time, UserName, text_within, timestamp
 from podbay.api.idempotency import Reply
 from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply, takes
 from podbay.sandboxes import files
@@ -20,6 +20,12 @@ from podbay.sandboxes.files import Files
 router = APIRouter(prefix="/v1/sandboxes/{sandbox}", tags=["files"])
 
 _BYTES, _TAR = "application/octet-stream", "application/x-tar"
+
+
+def _pair(text: str) -> str:
+    if text.find("=") < 1:
+        raise ValueError("must be KEY=VALUE")
+    return text
 
 
 class AsUser(Body):
@@ -47,6 +53,16 @@ class Uploading(OnPath):
     append: bool = False
     parents: bool = True
     mode: int | None = Field(None, ge=0, le=0o7777)
+    metadata: list[Annotated[str, text_within(2048), AfterValidator(_pair)]] | None = Field(
+        None, max_length=64, description="KEY=VALUE; these replace the file's extended attributes under `user.`"
+    )
+
+    async def write(self, files: Files, source: AsyncIterable[bytes]) -> int:
+        metadata = None if self.metadata is None else dict(pair.split("=", 1) for pair in self.metadata)
+        written = await files.write(
+            self.path, source, append=self.append, parents=self.parents, mode=self.mode, metadata=metadata
+        )
+        return written.size
 
 
 class Writing(Uploading):
@@ -99,7 +115,8 @@ class BatchWritten(TypedDict):
 
 
 def _view(entry: files.Entry) -> dict[str, object]:
-    return vars(entry) | {"name": posixpath.basename(entry.path), "modified_at": timestamp(entry.modified_at)}
+    view = vars(entry) | {"name": posixpath.basename(entry.path), "modified_at": timestamp(entry.modified_at)}
+    return view | {"resolved": entry.resolved and vars(entry.resolved)}
 
 
 async def _whole(data: bytes) -> AsyncIterator[bytes]:
@@ -136,9 +153,7 @@ async def download_file(request: Request, sandbox: str, query: Annotated[Reading
 @router.put("/files", response_model=Written, openapi_extra=takes(_BYTES))
 async def upload_file(request: Request, sandbox: str, query: Annotated[Uploading, Query()]) -> Response:
     with using(request, sandbox) as box:
-        size = await box.files(query.user).write(
-            query.path, request.stream(), append=query.append, parents=query.parents, mode=query.mode
-        )
+        size = await query.write(box.files(query.user), request.stream())
     return reply(Written(bytes_written=size))
 
 
@@ -187,12 +202,7 @@ async def list_files(request: Request, sandbox: str, body: Listing) -> Response:
 @router.post("/files:write", response_model=Written)
 async def write_file(request: Request, sandbox: str, body: Writing) -> Response:
     async def write(files: Files) -> Reply:
-        data = _whole(body.data_base64)
-        return {
-            "bytes_written": await files.write(
-                body.path, data, append=body.append, parents=body.parents, mode=body.mode
-            )
-        }
+        return {"bytes_written": await body.write(files, _whole(body.data_base64))}
 
     return await _change(request, sandbox, body, write)
 

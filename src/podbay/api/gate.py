@@ -1,4 +1,4 @@
-"""What every request passes first: an id, the token, and limits on its body."""
+"""What every request passes first: an id, who is to answer it, the token, and limits on its body."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from podbay.api import ingress
 from podbay.api.context import Context
 from podbay.api.responses import failure
 from podbay.api.tokens import bearer
@@ -24,10 +26,14 @@ _UPLOAD = re.compile(r"/v1/(sandboxes/[^/]+/(files|archive)|imports)")
 # A session's routes check their own tokens.
 _OPEN = re.compile(r"/openapi\.json|/healthz|/v1/sessions/[^/]+/(events|attach)")
 
+Front = Callable[[Scope, ingress.Target | None], ASGIApp | None]
+"""Another protocol on the same port. It takes a request by returning what answers it, and checks its own tokens."""
+
 
 class Gate:
     def __init__(self, app: ASGIApp, context: Context) -> None:
-        self._app, self._context = app, context
+        self._app, self.context = app, context
+        self.fronts: list[Front] = []
         self._active = 0
         self._active_at = time.monotonic()
 
@@ -39,7 +45,7 @@ class Gate:
         headers = dict(scope["headers"])
         given = headers.get(b"x-request-id") or headers.get(b"x-correlation-id", b"")
         request_id = given if _REQUEST_ID.fullmatch(given) else b"req_" + os.urandom(8).hex().encode()
-        scope["request_id"], scope["podbay"] = request_id.decode(), self._context
+        scope["request_id"], scope["podbay"] = request_id.decode(), self.context
         answered = False
 
         async def tagged(message: Message) -> None:
@@ -51,8 +57,12 @@ class Gate:
 
         self._active += 1
         try:
+            target = scope["target"] = ingress.target(headers)
+            taken = next(filter(None, (front(scope, target) for front in self.fronts)), target and ingress.serve)
+            if taken:
+                return await taken(scope, receive, tagged)
             if not _OPEN.fullmatch(scope["path"]):
-                self._context.tokens.require_api(bearer(headers.get(b"authorization", b"").decode("latin-1")))
+                self.context.tokens.require_api(bearer(headers.get(b"authorization", b"").decode("latin-1")))
             # Only uploads stream their bodies. Any other is read into memory.
             streams = scope["type"] != "http" or (scope["method"] == "PUT" and _UPLOAD.fullmatch(scope["path"]))
             await self._app(scope, receive if streams else _json_only(headers, receive), tagged)

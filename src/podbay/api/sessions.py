@@ -13,6 +13,7 @@ from podbay.api import output
 from podbay.api.context import context
 from podbay.api.fields import Base64
 from podbay.api.processes import Signal, Size
+from podbay.api.proxy import race
 from podbay.api.responses import EVENT_STREAM, Streamed, describe, documented
 from podbay.api.tokens import bearer
 from podbay.errors import InvalidRequest, PodbayError, Unauthorized
@@ -55,13 +56,7 @@ async def attach(socket: WebSocket, session: str) -> None:
         try:
             token = bearer(socket.headers.get("authorization", "")) or offered or await _first_token(socket)
             sandbox, process = _open(socket, session, token)
-            tasks = [asyncio.create_task(half(socket, sandbox, process)) for half in (_send_events, _take_frames)]
-            try:
-                await next(asyncio.as_completed(tasks))
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            await race(_send_events(socket, sandbox, process), _take_frames(socket, sandbox, process))
         except PodbayError as error:
             await socket.send_json({"type": "error", **describe(error)})
             await socket.close(1008)

@@ -1,4 +1,4 @@
-"""The API's token, and the short-lived ones that open a single command's session."""
+"""The API's token, and those that open less: one command's session, or one sandbox's ports."""
 
 from __future__ import annotations
 
@@ -20,9 +20,19 @@ class Tokens:
     def __init__(self, tokens: Sequence[str]) -> None:
         self._tokens = [token.encode() for token in tokens]
 
+    def is_api(self, token: str) -> bool:
+        return any(hmac.compare_digest(token.encode(), each) for each in self._tokens)
+
     def require_api(self, token: str) -> None:
-        if not any(hmac.compare_digest(token.encode(), each) for each in self._tokens):
+        if not self.is_api(token):
             raise Unauthorized("send the server's token as `Authorization: Bearer`; `podbay env` prints it")
+
+    def derive(self, purpose: str, sandbox_id: str) -> str:
+        """A token that opens one thing of one sandbox, for as long as that and the server's token last."""
+        return hmac.digest(self._tokens[0], f"{purpose}:{sandbox_id}".encode(), "sha256").hex()[:48]
+
+    def opens(self, purpose: str, sandbox_id: str, token: bytes) -> bool:
+        return hmac.compare_digest(token, self.derive(purpose, sandbox_id).encode())
 
     def for_session(self, sandbox_id: str, process_id: str) -> tuple[str, int]:
         """A token, and the time at which it expires."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
@@ -52,6 +53,9 @@ def env(parser: ArgumentParser) -> Perform:
         server = local.ensure(home)
         Path(state.keep_file(home)).touch()
         variables = {"PODBAY_URL": server.url, "PODBAY_TOKEN": server.token}
+        variables |= dict.fromkeys(("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"), server.url)
+        variables["E2B_DOMAIN"] = f"localhost:{server.url.rpartition(':')[2]}"
+        variables["E2B_API_KEY"] = re.sub("^pb_", "e2b_", server.token)
         lines = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
         print(json.dumps(variables, indent=2) if arguments.json else "\n".join(lines))
 

@@ -58,7 +58,7 @@ class Api:
         if self._url and not (self._token and self._token.isascii() and self._token.isprintable()):
             raise InvalidRequest(f"set PODBAY_TOKEN to the token of the server at {self._url}")
 
-    async def _address(self) -> tuple[str, str]:
+    async def address(self) -> tuple[str, str]:
         if (home := self._home) is None:
             return self._url, self._token
         server = local.find(home) or await self.transport.offload(lambda: local.ensure(home))
@@ -85,7 +85,7 @@ class Api:
         if query:
             path += "?" + urlencode(present(**query), doseq=True, errors="surrogateescape")
         for patience in range(100, -1, -1):
-            url, token = await self._address()
+            url, token = await self.address()
             try:
                 reply = await self.transport.request(
                     url, method, path, headers | {"Authorization": f"Bearer {token}"}, body

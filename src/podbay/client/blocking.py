@@ -8,7 +8,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from podbay.client.api import Resource
 from podbay.client.files import AsyncFiles, AsyncWatch
+from podbay.client.interpreter import AsyncInterpreter
 from podbay.client.models import Change, Output
+from podbay.client.ports import AsyncPorts
 from podbay.client.process import AsyncProcess
 from podbay.client.sandbox import AsyncSandbox
 from podbay.client.secrets import AsyncSecret
@@ -141,6 +143,22 @@ class Files(_Twin[AsyncFiles]):
     download = _plain(AsyncFiles.download)
 
 
+class Ports(_Twin[AsyncPorts]):
+    get = _plain(AsyncPorts.get)
+    publish = _plain(AsyncPorts.publish)
+    unpublish = _plain(AsyncPorts.unpublish)
+
+
+class Interpreter(_Twin[AsyncInterpreter]):
+    __doc__ = AsyncInterpreter.__doc__
+
+    run = _plain(AsyncInterpreter.run)
+    contexts = _plain(AsyncInterpreter.contexts)
+    create_context = _plain(AsyncInterpreter.create_context)
+    restart_context = _plain(AsyncInterpreter.restart_context)
+    remove_context = _plain(AsyncInterpreter.remove_context)
+
+
 class _Blocking(Resource):
     @staticmethod
     def _transport() -> Transport:
@@ -177,7 +195,8 @@ class Sandbox(_Twin[AsyncSandbox]):
     def __init__(self, core: AsyncSandbox) -> None:
         super().__init__(core)
         self.id, self.name, self.runtime, self.from_pool = core.id, core.name, core.runtime, core.from_pool
-        self.files = Files(core.files)
+        self.files, self.ports, self.interpreter = Files(core.files), Ports(core.ports), Interpreter(core.interpreter)
+        self.run_code = self.interpreter.run
 
     create = staticmethod(_static(_Sandboxes.create, _sandbox))
     connect = staticmethod(_static(_Sandboxes.connect, _sandbox))
@@ -188,6 +207,8 @@ class Sandbox(_Twin[AsyncSandbox]):
     start = _giving(AsyncSandbox.start, Process)
     process = _giving(AsyncSandbox.process, Process)
     processes = _plain(AsyncSandbox.processes)
+    set_deadline = _plain(AsyncSandbox.set_deadline)
+    metrics = _plain(AsyncSandbox.metrics)
     pause = _plain(AsyncSandbox.pause)
     suspend = _plain(AsyncSandbox.suspend)
     stop = _plain(AsyncSandbox.stop)

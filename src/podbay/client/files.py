@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Self
 
@@ -53,6 +53,7 @@ class AsyncFiles:
         *,
         append: bool = False,
         mode: int | None = None,
+        metadata: Mapping[str, str] | None = None,
         user: str | None = None,
     ) -> None:
         """Write a file, making its parent folders. If this fails, an old file that was to be replaced stays whole."""
@@ -60,7 +61,8 @@ class AsyncFiles:
         body: Body = bytes(data) if isinstance(data, bytes | bytearray | memoryview) else iter(data)
         if isinstance(body, bytes) and len(whole := body) > _PIECE:
             body = (whole[start : start + _PIECE] for start in range(0, len(whole), _PIECE))
-        query = {"path": path, "append": append or None, "mode": mode, "user": user}
+        pairs = [f"{key}={value}" for key, value in (metadata or {}).items()]
+        query = {"path": path, "append": append or None, "mode": mode, "user": user, "metadata": pairs}
         await self._api.call("PUT", f"{self._path}/files", query=query, body=body)
 
     async def stream(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from podbay.errors import PodbayError
 
-T = TypeVar("T", "SandboxInfo", "ProcessInfo", "Entry", "Change", "Decision", "SecretInfo", "Snapshot", "Difference")
+T = TypeVar("T", bound=NamedTuple)
 
 
 def build(kind: type[T], fields: Mapping[str, Any]) -> T:
@@ -58,6 +58,22 @@ class Entry(NamedTuple):
     owner_gid: int
     symlink_target: str | None
     link_count: int
+    owner: str
+    group: str
+    metadata: dict[str, str]
+    """Its extended attributes in the `user` namespace."""
+
+
+class Sample(NamedTuple):
+    """What a sandbox was using, by its own word."""
+
+    at: str
+    cpu_percent: float
+    memory_bytes: int
+    memory_used_bytes: int
+    memory_cache_bytes: int
+    disk_bytes: int
+    disk_used_bytes: int
 
 
 class Change(NamedTuple):

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 from podbay.client import transfer
 from podbay.client.api import Api, Events, Json, Resource, listed, present, segment
 from podbay.client.files import AsyncFiles, LocalPath
-from podbay.client.models import Decision, Difference, Output, ProcessInfo, Result, SandboxInfo, Snapshot, build
+from podbay.client.interpreter import AsyncInterpreter
+from podbay.client.models import Decision, Difference, Output, ProcessInfo, Result, Sample, SandboxInfo, Snapshot, build
 from podbay.client.opening import opening
+from podbay.client.ports import AsyncPorts
 from podbay.client.process import AsyncProcess
 from podbay.errors import FailedPrecondition, NotFound, PodbayError
 
@@ -44,6 +46,8 @@ class AsyncSandbox(Resource):
         self._api, self._path = api, f"/v1/sandboxes/{self.id}"
         self._hold: Events | None = None
         self.files = AsyncFiles(api, self._path)
+        self.ports, self.interpreter = AsyncPorts(api, self._path), AsyncInterpreter(api, self._path)
+        self.run_code = self.interpreter.run
 
     @classmethod
     @opening
@@ -197,6 +201,26 @@ class AsyncSandbox(Resource):
         if save is not None:
             await self._api.call("PUT", f"/v1/rule-sets/{segment(save)}", {"rules": found["allow"]})
         return [*found["allow"]]
+
+    async def set_deadline(
+        self,
+        after: float | str | None,
+        *,
+        action: Literal["delete", "suspend", "stop"] = "delete",
+        renewal: float | str | None = None,
+        retention: float | str | None = None,
+    ) -> str | None:
+        """Act on it after a time, however busy it is, and return that moment. None removes the deadline.
+
+        Once asleep, it is woken by traffic to a port only if that buys it a `renewal`, and deleted after `retention`.
+        """
+        body = {"after": after, "action": action, "renewal": renewal, "retention": retention}
+        deadline = (await self._api.call("PUT", f"{self._path}/deadline", body))["deadline"]
+        return str(deadline["at"]) if deadline else None
+
+    async def metrics(self) -> builtins.list[Sample]:
+        """Oldest first. From the first call on, there is one for every five seconds awake in the last hour."""
+        return [build(Sample, each) for each in (await self._api.call("GET", f"{self._path}/metrics"))["samples"]]
 
     async def pause(self) -> None:
         """Freeze it in memory, until it is woken or used."""

@@ -21,6 +21,7 @@ from podbay.gateway.decisions import Decision
 from podbay.gateway.policy import Policy
 from podbay.gateway.secrets import Secret
 from podbay.gateway.settings import Settings
+from podbay.gateway.transforms import Transform
 from podbay.gateway.trust import upstream_roots
 
 log = logging.getLogger(__name__)
@@ -89,11 +90,18 @@ class Gateway:
         self._hand_over(sandbox_id)
 
     async def update(
-        self, sandbox_id: str, policy: Policy, secrets: Sequence[Secret] = (), *, lookups: Iterable[str] = ()
+        self,
+        sandbox_id: str,
+        policy: Policy,
+        secrets: Sequence[Secret] = (),
+        *,
+        lookups: Iterable[str] = (),
+        transforms: Sequence[Transform] = (),
     ) -> None:
         """Returns once nothing flows that the new terms forbid. `lookups` are names that the guest may have cached."""
         sandbox, names = self._sandbox(sandbox_id), list(lookups)
         sandbox.terms = {"policy": policy.as_json(), "secrets": [secret.reveal() for secret in secrets]}
+        sandbox.terms["transforms"] = [transform.reveal() for transform in transforms]
         sandbox.lookups.add(names)
         # With no process nothing flows, and the next one starts from the new terms.
         if self._child:

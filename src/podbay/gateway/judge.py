@@ -12,6 +12,7 @@ from podbay.gateway.paths import Path
 from podbay.gateway.policy import Policy
 from podbay.gateway.rules import ANY_PORT, Rule
 from podbay.gateway.secrets import Secret
+from podbay.gateway.transforms import Transform, choose
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Terms:
     otherwise: Verdict
     by_path: bool
     by_request: bool
+    transform: Transform | None
 
     def reach(self) -> Verdict:
         """Whether any request at all could pass."""
@@ -57,10 +59,10 @@ class Terms:
         return next(denials, self.allow[0][1] if self.allow else self.otherwise)
 
     def tunnel(self) -> Verdict:
-        """A deny rule or a secret needs to see each request, which rules out a tunnel."""
+        """A deny rule, a secret or a transform needs to see each request, which rules out a tunnel."""
         if self.deny:
             return self.deny[0][1]
-        if self.secrets:
+        if self.secrets or self.transform:
             return Verdict(Reason.NO_RULE)
         return next((verdict for rule, verdict in self.allow if rule.tcp), self.otherwise)
 
@@ -82,9 +84,9 @@ class Terms:
 
 
 class Judge:
-    def __init__(self, policy: Policy, secrets: Iterable[Secret] = ()) -> None:
+    def __init__(self, policy: Policy, secrets: Iterable[Secret] = (), transforms: Iterable[Transform] = ()) -> None:
         self.public = policy.public
-        self.secrets = tuple(secrets)
+        self.secrets, self.transforms = tuple(secrets), tuple(transforms)
         self._deny = [(rule, Verdict(Reason.DENY_RULE, str(rule))) for rule in policy.deny]
         self._allow = [(rule, Verdict(Reason.SECRET, str(rule))) for secret in self.secrets for rule in secret.hosts]
         self._allow += [(rule, Verdict(Reason.RULE, str(rule))) for rule in policy.allow]
@@ -117,4 +119,4 @@ class Judge:
         secrets = tuple(secret for secret in self.secrets if any(rule.opens(host, port) for rule in secret.hosts))
         rules = [rule for rule, _ in allow + deny]
         by_path, by_request = any(rule.path for rule in rules), any(rule.conditional for rule in rules)
-        return Terms(allow, deny, secrets, self._otherwise, by_path, by_request)
+        return Terms(allow, deny, secrets, self._otherwise, by_path, by_request, choose(self.transforms, host, port))

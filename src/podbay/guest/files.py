@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import shutil
@@ -11,39 +12,36 @@ from contextlib import contextmanager, suppress
 
 from podbay import wire
 from podbay.guest import users
+from podbay.guest.entries import Entries, replace_metadata
 from podbay.guest.link import Operation, Stream
+from podbay.linux import check, libc
 from podbay.wire import Json
 
 TEMPORARY_PREFIX = ".podbay-"
-_TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+_CAPABILITY_VERSION = 0x20080522
 
 
 def on_path(operation: Callable[[Stream, str, Json], Json]) -> Operation:
-    """Act as the request's user, on its resolved paths."""
+    """Act as the request's user, on its resolved paths. If `privileged`, no file's mode stands in its way."""
 
     def perform(stream: Stream, request: Json) -> Json:
         user = users.find(request.get("user"))
         if "target" in request:
             request["target"] = user.resolve(request["target"])
         with users.acting_as(user):
+            if request.get("privileged") and user.uid:
+                _regain_rights()
             return operation(stream, user.resolve(request["path"]), request)
 
     return perform
 
 
-def entry(path: str) -> Json:
-    status = os.lstat(path)
-    return {
-        "path": path,
-        "file_type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
-        "size_bytes": status.st_size,
-        "mode": stat.S_IMODE(status.st_mode),
-        "modified_at": status.st_mtime,
-        "owner_uid": status.st_uid,
-        "owner_gid": status.st_gid,
-        "link_count": status.st_nlink,
-        "symlink_target": os.readlink(path) if stat.S_ISLNK(status.st_mode) else None,
-    }
+def _regain_rights() -> None:
+    """Taking on a user's ids for files has cleared this thread's rights over them. Make them effective again."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    check(libc.capget(header, sets), "capget")
+    sets[0], sets[3] = sets[1], sets[4]
+    check(libc.capset(header, sets), "capset")
 
 
 @contextmanager
@@ -98,6 +96,7 @@ def read(stream: Stream, path: str, request: Json) -> Json:
 @on_path
 def write(stream: Stream, path: str, request: Json) -> Json:
     """Write beside the file and then rename, so that an upload that breaks off leaves the old contents whole."""
+    named = path
     if os.path.islink(path):
         path = os.path.realpath(path)
     old = None
@@ -109,27 +108,31 @@ def write(stream: Stream, path: str, request: Json) -> Json:
         if request.get("parents", True):
             _make_parents(path)
     try:
-        if request.get("append") or (old and not _replaceable(path, old)):
+        if request.get("append") or (old and not _replaceable(path, old, bool(request.get("privileged")))):
             with _opened(
                 path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if request.get("append") else os.O_TRUNC)
             ) as file:
-                size = _fill(stream, file, request.get("mode"))
+                size = _fill(stream, file, request)
         else:
-            size = _replace(stream, path, old, request.get("mode"))
+            size = _replace(stream, path, old, request)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
+    if request.get("privileged"):
+        with suppress(OSError):  # /proc and its like have no owners to change
+            os.chown(path, os.getuid(), os.getgid())
     _sync_parent(path)
-    return {"size": size}
+    return {"path": named, "size": size}
 
 
-def _replaceable(path: str, old: os.stat_result) -> bool:
+def _replaceable(path: str, old: os.stat_result, privileged: bool) -> bool:
     """Whether a new file under the same name can stand in for this one, with its links, mounts and owner."""
     folder, me = os.path.dirname(path), os.getuid()
     ordinary = old.st_nlink == 1 and old.st_dev == os.stat(folder).st_dev == os.stat("/").st_dev
-    return ordinary and (me == 0 or ((old.st_uid, old.st_gid) == (me, os.getgid()) and os.access(folder, os.W_OK)))
+    own = (old.st_uid, old.st_gid) == (me, os.getgid())
+    return ordinary and (me == 0 or privileged or (own and os.access(folder, os.W_OK)))
 
 
-def _replace(stream: Stream, path: str, old: os.stat_result | None, mode: int | None) -> int:
+def _replace(stream: Stream, path: str, old: os.stat_result | None, request: Json) -> int:
     temporary = os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + os.urandom(8).hex())
     try:
         with _opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
@@ -138,7 +141,7 @@ def _replace(stream: Stream, path: str, old: os.stat_result | None, mode: int | 
                 os.fchmod(file, stat.S_IMODE(old.st_mode))
                 for name in os.listxattr(path):
                     os.setxattr(file, name, os.getxattr(path, name))
-            size = _fill(stream, file, mode)
+            size = _fill(stream, file, request)
         os.rename(temporary, path)
     except BaseException:
         with suppress(OSError):
@@ -147,9 +150,11 @@ def _replace(stream: Stream, path: str, old: os.stat_result | None, mode: int | 
     return size
 
 
-def _fill(stream: Stream, file: int, mode: int | None) -> int:
-    if mode is not None:
-        os.fchmod(file, mode)
+def _fill(stream: Stream, file: int, request: Json) -> int:
+    if request.get("mode") is not None:
+        os.fchmod(file, request["mode"])
+    if request.get("metadata") is not None:
+        replace_metadata(file, request["metadata"])
     size = 0
     for data in stream.data():
         size += len(data)
@@ -161,18 +166,18 @@ def _fill(stream: Stream, file: int, mode: int | None) -> int:
 
 @on_path
 def describe(stream: Stream, path: str, request: Json) -> Json:
-    return entry(path)
+    return Entries().describe(path)
 
 
 @on_path
 def list_folder(stream: Stream, path: str, request: Json) -> Json:
     """Send entries depth first and in name order, as lines of JSON, many to a frame."""
-    batch = bytearray()
+    batch, entries = bytearray(), Entries()
     pending = [(child, 1) for child in _children(path)]
     while pending:
         child, depth = pending.pop()
         with suppress(FileNotFoundError, PermissionError):
-            found = entry(child)
+            found = entries.describe(child)
             batch += wire.to_note(found) + b"\n"
             if depth < request["depth"] and found["file_type"] == "directory":
                 pending += [(each, depth + 1) for each in _children(child)]

@@ -13,7 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from podbay.guest import archives, boot, commands, files, hold, identity, inventory, watch
+from podbay.guest import archives, boot, commands, connections, files, hold, identity, inventory, usage, watch
 from podbay.guest.link import Link, Operation
 from podbay.guest.ports import open_port
 
@@ -37,6 +37,8 @@ OPERATIONS: dict[str, Operation] = {
     "watch": watch.watch,
     "pack": archives.pack,
     "unpack": archives.unpack,
+    "connect": connections.connect,
+    "measure": usage.measure,
 }
 
 _WNOTHREAD = 0x20000000

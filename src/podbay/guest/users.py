@@ -6,7 +6,7 @@ import ctypes
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -55,6 +55,18 @@ def _find(spec: str, *_versions: object) -> User:
         known = next((int(each[2]) for each in groups if each[0] == group), None)
         user = user._replace(gid=_number(group, "group") if known is None else known)
     return user
+
+
+def names(path: str, width: int) -> dict[int, str]:
+    """The names in /etc/passwd or /etc/group, by id."""
+    return _names(path, width, _version(path))
+
+
+@lru_cache(4)
+def _names(path: str, width: int, _version: object) -> dict[int, str]:
+    with suppress(PermissionError):
+        return {int(row[2]): row[0][:256] for row in reversed(_table(path, width))}
+    return {}
 
 
 def _number(name: str, kind: str) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import struct
+import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -29,16 +31,23 @@ _EVENT = struct.Struct("iIII")
 
 @on_path
 def watch(stream: Stream, path: str, request: Json) -> Json:
+    """Each message from the host is answered with an empty note, after all the changes that came before it."""
     descriptor = check(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), path)
     try:
         tree = _Tree(descriptor, path, request["recursive"])
         tree.add(path)
         stream.note({})
         while tree.folders:
-            stream.wait(readable=descriptor)
-            with suppress(BlockingIOError):
-                for changed, kind in tree.events(os.read(descriptor, 65536)):
+            if not stream.inbox.messages:
+                stream.wait(readable=descriptor)
+            asked = len(stream.inbox.messages)
+            # A length is fixed first, so that a writer that never rests cannot put off the answer.
+            if waiting := struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0]:
+                for changed, kind in tree.events(os.read(descriptor, waiting)):
                     stream.note({"path": changed, "kind": kind})
+            for _ in range(asked):
+                stream.receive()
+                stream.note({})
     finally:
         os.close(descriptor)
     return {}

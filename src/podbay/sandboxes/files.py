@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -23,16 +24,25 @@ _MAX_LISTING = 64 * 1024 * 1024
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Entry(BaseModel):
+class Node(BaseModel):
     path: str
     file_type: Literal["file", "directory", "symlink", "other"]
+    mode: Annotated[int, Field(ge=0, le=0o7777)]
+
+
+class Entry(Node):
     size_bytes: Count
-    mode: Count
     modified_at: Annotated[float, Field(allow_inf_nan=False)]
     owner_uid: Count
     owner_gid: Count
+    owner: str
+    group: str
     link_count: Count
     symlink_target: str | None
+    resolved: Node | None
+    """Where a symbolic link ends up, if anywhere."""
+    metadata: dict[str, str]
+    """Its extended attributes in the `user` namespace."""
 
 
 class Change(BaseModel):
@@ -40,19 +50,62 @@ class Change(BaseModel):
     kind: Literal["created", "modified", "removed", "renamed", "chmod", "unknown"]
 
 
-class _Written(BaseModel):
+class Written(BaseModel):
+    path: str
     size: Count
+
+
+class Watch:
+    """Changes wait in the guest until they are asked for. Close it when done."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._asking = asyncio.Lock()
+        self._unanswered = 0
+
+    async def next(self) -> Change | None:
+        """Wait for a change. None comes at the end, when what was watched has gone."""
+        if self._stream.finished and not self._stream.inbox.messages:
+            return None
+        try:
+            change = await self._stream.note()
+            return parse(Change, change) if change else None
+        except wire.Violation:
+            with self._stream:  # leaving it this way ends the sandbox
+                raise
+
+    async def so_far(self) -> list[Change]:
+        """All the changes that were made before this call, and have not been returned yet."""
+        changes: list[Change] = []
+        size = 0
+        async with self._asking:
+            await self._stream.send(wire.NOTE, b"{}")
+            self._unanswered += 1
+            while self._unanswered and size < _MAX_LISTING and len(changes) < MAX_ENTRIES:
+                if change := await self.next():
+                    changes.append(change)
+                    size += len(change.path)
+                else:
+                    self._unanswered -= 1
+        return changes
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 class Files:
     """Each generator first yields an empty item, once the guest has accepted the request."""
 
-    def __init__(self, sandbox: Sandbox, user: str | None) -> None:
-        self._sandbox, self._user = sandbox, user
+    def __init__(self, sandbox: Sandbox, user: str | None, *, privileged: bool = False) -> None:
+        """If `privileged`, the user gives paths their home and files their owner, but acts with root's rights."""
+        self._sandbox, self._actor = sandbox, {"user": user, "privileged": privileged}
+
+    async def _request(self, op: str, path: str, **arguments: object) -> Stream:
+        return await (await self._sandbox.channel()).open(op, path=path, **self._actor, **arguments)
 
     @asynccontextmanager
     async def _open(self, op: str, path: str, **arguments: object) -> AsyncIterator[Stream]:
-        with await (await self._sandbox.channel()).open(op, path=path, user=self._user, **arguments) as stream:
+        with await self._request(op, path, **arguments) as stream:
             yield stream
         await self._sandbox.durable()
 
@@ -75,10 +128,12 @@ class Files:
         append: bool = False,
         parents: bool = True,
         mode: int | None = None,
-    ) -> int:
-        async with self._open("write", path, append=append, parents=parents, mode=mode) as stream:
+        metadata: Mapping[str, str] | None = None,
+    ) -> Written:
+        """With no `metadata`, a file that exists keeps its own."""
+        async with self._open("write", path, append=append, parents=parents, mode=mode, metadata=metadata) as stream:
             await _send(stream, source)
-            return parse(_Written, await stream.note()).size
+            return parse(Written, await stream.note())
 
     async def stat(self, path: str) -> Entry:
         async with self._open("stat", path) as stream:
@@ -104,12 +159,17 @@ class Files:
         await self._change("remove", path, recursive=recursive)
 
     async def watch(self, path: str, *, recursive: bool) -> AsyncGenerator[Change | None]:
-        async with self._open("watch", path, recursive=recursive) as stream:
-            await stream.note()
+        with closing(await self.open_watch(path, recursive=recursive)) as watch:
             yield None
-            while (frame := await stream.receive()).kind != wire.END:
-                yield parse(Change, outcome(frame))
-            outcome(frame)
+            while change := await watch.next():
+                yield change
+
+    async def open_watch(self, path: str, *, recursive: bool) -> Watch:
+        stream = await self._request("watch", path, recursive=recursive)
+        with ExitStack() as failing:
+            await failing.enter_context(stream).note()
+            failing.pop_all()
+        return Watch(stream)
 
     async def pack(self, path: str) -> AsyncGenerator[bytes]:
         """A folder's contents as a tar archive."""

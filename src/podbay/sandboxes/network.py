@@ -11,6 +11,7 @@ from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed
 from podbay.gateway import Authority, Doors, Gateway, Policy, Secret, Settings
 from podbay.machine.vm import Vm
 from podbay.sandboxes.audit import Audit
+from podbay.sandboxes.transforms import Transforms
 from podbay.sandboxes.vault import Vault
 from podbay.store.database import Database
 from podbay.store.network import NetworkLedger
@@ -30,7 +31,7 @@ class Access:
 
 class Network:
     def __init__(self, settings: Settings, authority: Authority, database: Database, vault: Vault) -> None:
-        self.vault = vault
+        self.vault, self.transforms = vault, Transforms(database, vault)
         self._settings, self._ledger = settings, NetworkLedger(database)
         self.audit = Audit(self._ledger)
         self.gateway = Gateway(settings, authority, self.audit.record)
@@ -88,7 +89,8 @@ class Network:
         if record.id in self._attached:
             allowed = self.audit.read(lookups_of, allowed=True) if lookups_of else []
             names = [decision.host for _, decision in allowed if decision.kind == "dns"]
-            await self.gateway.update(record.id, Policy.parse(**record.network), self._secrets(record), lookups=names)
+            policy, transforms = Policy.parse(**record.network), self.transforms.resolved(record.id)
+            await self.gateway.update(record.id, policy, self._secrets(record), lookups=names, transforms=transforms)
 
     def placeholders(self, record: SandboxRecord) -> dict[str, str]:
         return {secret.env: secret.placeholder for secret in self._secrets(record)}

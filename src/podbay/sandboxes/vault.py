@@ -36,11 +36,9 @@ class Vault:
         return self.kept[name]
 
     def put(self, secret: Secret) -> None:
-        now, nonce = time.time(), os.urandom(_NONCE)
+        now = time.time()
         kept = Kept(secret, self.kept[secret.name].created_at if secret.name in self.kept else now, now)
-        sealed = (
-            _FORMAT + nonce + self._cipher.encrypt(nonce, json.dumps(secret.reveal()).encode(), secret.name.encode())
-        )
+        sealed = self.seal(secret.name, json.dumps(secret.reveal()).encode())
         self._ledger.put_secret(secret.name, SealedSecret(secret.name, sealed, kept.created_at, now))
         self.kept[secret.name] = kept
 
@@ -48,11 +46,18 @@ class Vault:
         self._ledger.put_secret(name, None)
         del self.kept[name]
 
-    def _open(self, row: SealedSecret) -> Secret:
-        body = row.sealed.removeprefix(_FORMAT)
+    def seal(self, name: str, data: bytes) -> bytes:
+        nonce = os.urandom(_NONCE)
+        return _FORMAT + nonce + self._cipher.encrypt(nonce, data, name.encode())
+
+    def unseal(self, name: str, sealed: bytes) -> bytes:
+        body = sealed.removeprefix(_FORMAT)
         try:
-            return Secret.parse(**json.loads(self._cipher.decrypt(body[:_NONCE], body[_NONCE:], row.name.encode())))
+            return self._cipher.decrypt(body[:_NONCE], body[_NONCE:], name.encode())
         except InvalidTag:
             raise FailedPrecondition(
-                f"the secret {row.name!r} cannot be read with the state folder's secrets.key; restore that file"
+                f"the secret {name!r} cannot be read with the state folder's secrets.key; restore that file"
             ) from None
+
+    def _open(self, row: SealedSecret) -> Secret:
+        return Secret.parse(**json.loads(self.unseal(row.name, row.sealed)))

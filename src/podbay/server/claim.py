@@ -83,19 +83,19 @@ def _lock(lock: int, home: Path) -> None:
 def _listen(home: Path, listen: str | None) -> socket.socket:
     if listen:
         try:
-            return _bind(*split_address(listen))
+            return bind(*split_address(listen))
         except OSError as error:
             raise FailedPrecondition(f"cannot listen on {listen}: {error.strerror}") from None
     # With no setting, the port is the last one used, unless another program or user's server has taken it.
     remembered = home / "port"
     try:
-        listener = _bind("127.0.0.1", int(remembered.read_text()) if remembered.exists() else _DEFAULT_PORT)
+        listener = bind("127.0.0.1", int(remembered.read_text()) if remembered.exists() else _DEFAULT_PORT)
     except (OSError, ValueError):
-        listener = _bind("127.0.0.1", 0)
+        listener = bind("127.0.0.1", 0)
     remembered.write_text(str(listener.getsockname()[1]))
     return listener
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")

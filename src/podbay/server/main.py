@@ -8,9 +8,11 @@ import logging
 import os
 import resource
 import signal
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import uvicorn
@@ -19,14 +21,17 @@ import uvloop
 from podbay import home as state
 from podbay import settings as configuration
 from podbay.api import app
+from podbay.e2b.front import Front
 from podbay.errors import PodbayError
 from podbay.gateway import Authority, guest_roots
 from podbay.machine import runtimes
 from podbay.machine.driver import Shape
+from podbay.sandboxes import metrics
 from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.keeper import Keeper
 from podbay.sandboxes.network import Network
 from podbay.sandboxes.vault import Vault
+from podbay.server import tls
 from podbay.server.claim import Claim, claim, kept_secret
 from podbay.settings import Settings
 from podbay.snapshots.library import Library
@@ -49,9 +54,10 @@ def serve(home: Path, *, exit_when_idle: bool, on_ready: Callable[[], None]) -> 
     os.umask(0o022)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     settings = configuration.load(home)
-    with claim(home, settings.listen) as claimed:
+    with claim(home, settings.listen) as claimed, tls.listen(home, settings.tls) as secured:
+        claimed = replace(claimed, exposed=claimed.exposed or bool(secured and secured.exposed))
         runtimes.require_consent(settings.runtime, claimed.exposed, runtimes.kvm_obstacle())
-        uvloop.run(_run(home, settings, claimed, exit_when_idle, on_ready))
+        uvloop.run(_run(home, settings, claimed, secured, exit_when_idle, on_ready))
 
 
 class _Http(uvicorn.Server):
@@ -77,7 +83,12 @@ async def open_fleet(stack: AsyncExitStack, home: Path, settings: Settings, *, e
 
 
 async def _run(
-    home: Path, settings: Settings, claimed: Claim, exit_when_idle: bool, on_ready: Callable[[], None]
+    home: Path,
+    settings: Settings,
+    claimed: Claim,
+    secured: tls.Secured | None,
+    exit_when_idle: bool,
+    on_ready: Callable[[], None],
 ) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -85,8 +96,11 @@ async def _run(
     async with AsyncExitStack() as stack:
         fleet = await open_fleet(stack, home, settings, exposed=claimed.exposed)
         keeper = Keeper(fleet)
-        gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])])
-        http = _Http(_http_config(gate))
+        gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])], settings.tls.domain)
+        gate.fronts.append(Front(gate.context))
+        servers = {_Http(_http_config(gate)): claimed.listener}
+        if secured:
+            servers[_Http(_http_config(gate, secured.context))] = secured.listener
 
         async def tend() -> None:
             idle = gate.idle_for > settings.idle_exit and not (fleet.running or fleet.catalog.jobs.busy)
@@ -98,9 +112,10 @@ async def _run(
             await fleet.ledger.database.checkpoint()
 
         async with asyncio.TaskGroup() as group:
-            serving = group.create_task(http.serve([claimed.listener]))
+            serving = [group.create_task(http.serve([listener])) for http, listener in servers.items()]
             chores = [fleet.pool.keep_stocked(), _stock_base(fleet), _every(1, tend), _every(10, tidy)]
             chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy()]
+            chores += [gate.context.deadlines.keep(), _every(metrics.INTERVAL, gate.context.metrics.collect)]
             tasks = [group.create_task(chore) for chore in chores]
             gc.freeze()
             claimed.announce()
@@ -111,17 +126,19 @@ async def _run(
                 task.cancel()
             await asyncio.wait(tasks)
             await fleet.release()
-            http.should_exit = True
-            await serving
+            for http in servers:
+                http.should_exit = True
+            await asyncio.wait(serving)
             await fleet.release()  # any that was made meanwhile
 
 
-def _http_config(application: object) -> uvicorn.Config:
+def _http_config(application: object, context: ssl.SSLContext | None = None) -> uvicorn.Config:
     return uvicorn.Config(
         application,  # type: ignore[arg-type]
         http="httptools",
         ws="websockets-sansio",
         ws_max_size=1024 * 1024,
+        ssl_context_factory=(lambda *_: context) if context else None,
         interface="asgi3",
         lifespan="off",
         log_config=None,

@@ -153,3 +153,19 @@ chunks = Table(
     Column("length", Integer, nullable=False),
     sqlite_with_rowid=False,
 )
+
+facets = Table(
+    "facets",
+    metadata,
+    Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
+)
+
+header_values = Table(
+    "header_values",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)

@@ -13,6 +13,7 @@ from pathlib import Path
 from podbay.errors import FailedPrecondition
 from podbay.machine import builds, tools
 from podbay.machine.kit import Kit
+from podbay.templates import interpreter
 
 _SETUP = """
 useradd --create-home --shell /bin/bash --uid 1000 --groups sudo user
@@ -43,13 +44,19 @@ class Recipe:
     """Commands run before the machine is saved. What they read is then in memory that all its copies share."""
 
 
+_BASE = Recipe(
+    "Debian 13 with Python, pip, Node, npm, git and curl",
+    "python3 python-is-python3 python3-pip python3-venv nodejs npm git curl ca-certificates iproute2 procps sudo "
+    "less netbase",
+    ("bash -lc 'ls; cat /etc/passwd; git --version'", "python3 -c 'import json, re, subprocess'"),
+)
 BUILT_IN = {
-    "base": Recipe(
-        "Debian 13 with Python, pip, Node, npm, git and curl",
-        "python3 python-is-python3 python3-pip python3-venv nodejs npm git curl ca-certificates iproute2 procps sudo "
-        "less netbase",
-        ("bash -lc 'ls; cat /etc/passwd; git --version'", "python3 -c 'import json, re, subprocess'"),
-    )
+    "base": _BASE,
+    "code-interpreter-v1": Recipe(
+        "base, with a running Jupyter kernel, numpy, pandas, matplotlib and Pillow",
+        f"{_BASE.packages} {interpreter.PACKAGES}",
+        (*_BASE.warm_up, *interpreter.warm_up()),
+    ),
 }
 
 

@@ -15,6 +15,7 @@ from podbay.gateway.paths import Path
 from podbay.gateway.proxy.messages import Request
 from podbay.gateway.rules import METHODS
 from podbay.gateway.secrets import Secret
+from podbay.gateway.transforms import Transform
 
 _TARGET = re.compile(r"/[\x21\x22\x24-\x7e]*")
 # Frameworks and CDNs obey these in place of the host, method and path that were judged.
@@ -58,12 +59,15 @@ class Screening:
             verdict, parsed = self._judge(terms, path)
             if parsed:
                 request.target, path = parsed.text + request.target[len(path) :], parsed.text
-            if terms.by_request or terms.secrets:
+            if terms.by_request or terms.secrets or terms.transform:
                 # CGI and its heirs read an underscore in a name as a hyphen.
                 request.headers = [
                     each for each in request.headers if each[0].lower().replace(b"_", b"-") not in _OVERRIDES
                 ]
+            used: tuple[str, ...]
             used, inert = self._use_secrets(judge, terms, parsed) if judge.secrets else ((), ())
+            if terms.transform and site.tls:
+                used += self._transform(terms.transform)
         except Refusal:
             self.subject = Decision("http", Reason.MALFORMED, host, site.port, request.method, path)
             raise
@@ -75,7 +79,8 @@ class Screening:
         """The verdict of a later policy on the request that was sent. Raises Refusal."""
         terms = judge.terms(self.subject.host, self._site.port)
         verdict, path = self._judge(terms, self.subject.path)
-        if not set(self.subject.secrets) <= {secret.name for secret in self._bound(terms, path)}:
+        attached = (*self._bound(terms, path), *(terms.transform.secrets if terms.transform else ()))
+        if not set(self.subject.secrets) <= {secret.name for secret in attached}:
             raise Refusal(Reason.NO_RULE, "its secret is not attached")
         return verdict
 
@@ -117,11 +122,21 @@ class Screening:
             and any(rule.opens(site.host or "", site.port) and rule.admits(method, path) for rule in secret.hosts)
         ]
 
+    def _transform(self, transform: Transform) -> tuple[str, ...]:
+        request = self._request
+        if transform.secrets:
+            self._mask(transform.secrets)
+        request.headers, request.sensitive = transform.apply(request.headers), True
+        return tuple(secret.name for secret in transform.secrets)
+
+    def _mask(self, secrets: tuple[Secret, ...]) -> None:
+        self.masked += secrets
+        self._request.headers = [*without(self._request.headers, _COMPRESSION), (b"Accept-Encoding", b"identity")]
+
     def _use_secrets(self, judge: Judge, terms: Terms, path: Path | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
         request, used = self._request, set[str]()
         if terms.secrets:
-            self.masked = terms.secrets
-            request.headers = [*without(request.headers, _COMPRESSION), (b"Accept-Encoding", b"identity")]
+            self._mask(terms.secrets)
             if bound := self._bound(terms, path):
                 injection = inject(request.headers, bound)
                 request.headers, used, self.renderings = injection.headers, injection.used, injection.renderings

@@ -19,6 +19,7 @@ from podbay.gateway.proxy.station import Station
 from podbay.gateway.proxy.tasks import report
 from podbay.gateway.secrets import Secret
 from podbay.gateway.settings import Settings
+from podbay.gateway.transforms import Transform
 
 _TICK = 0.2
 
@@ -72,7 +73,9 @@ class Service:
         station = self._doorways[message["id"]].station
         station.lookups.add(message["lookups"])
         try:
-            judge = Judge(Policy.parse(**message["policy"]), [Secret.parse(**each) for each in message["secrets"]])
+            secrets = [Secret.parse(**each) for each in message["secrets"]]
+            transforms = [Transform.parse(**each) for each in message.get("transforms", ())]
+            judge = Judge(Policy.parse(**message["policy"]), secrets, transforms)
         except InvalidRequest as error:
             # Dying would not help: the next process is given the same terms, and every sandbox would suffer.
             report(error)

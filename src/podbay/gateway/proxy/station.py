@@ -50,7 +50,7 @@ class Station:
         self.judge = judge
         self._values = {
             secret.name: list(dict.fromkeys([secret.value, *self._values.get(secret.name, ())]))[:_VALUES_KEPT]
-            for secret in judge.secrets
+            for secret in (*judge.secrets, *(each for transform in judge.transforms for each in transform.secrets))
         }
         for grant in list(self.grants):
             grant.review()

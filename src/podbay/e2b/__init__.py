@@ -1,0 +1,1 @@
+"""E2B's protocols, translated to Podbay's core."""

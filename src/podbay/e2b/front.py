@@ -1,0 +1,64 @@
+"""Picks out the requests that are E2B's, checks their credentials, and gives their errors E2B's shape."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from podbay.api.context import Context
+from podbay.api.ingress import Target
+from podbay.api.tokens import bearer
+from podbay.e2b import content, envd, interpreter, metrics, rpc, sandboxes, secrets, snapshots
+from podbay.e2b.messages import Routes, refusal
+from podbay.e2b.state import State
+from podbay.errors import PodbayError, Unauthorized
+
+_CONTROL = re.compile(r"(/v[23])?/(sandboxes|snapshots|templates|secrets|volumes|volumecontent|teams)(/.*)?", re.S)
+_ROUTES = Routes.join(metrics.routes, sandboxes.routes, snapshots.routes, secrets.routes)
+
+Service = Callable[[State, Request], Awaitable[Response]]
+_SERVICES: dict[int, Service] = {envd.PORT: envd.serve, interpreter.PORT: interpreter.serve}
+
+
+class Front:
+    def __init__(self, context: Context) -> None:
+        self._state = State(context)
+
+    def __call__(self, scope: Scope, target: Target | None) -> ASGIApp | None:
+        service: Service | None = None
+        if target:
+            service = _SERVICES.get(target.port)
+        elif scope["path"] == "/files":
+            service = content.signed
+        elif _CONTROL.fullmatch(scope["path"]):
+            service = _control
+        if not service or scope["type"] != "http":
+            return None
+
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            request = Request(scope, receive)
+            try:
+                # A streamed reply raises nothing of ours once it has begun.
+                await (await service(self._state, request))(scope, receive, send)
+            except ClientDisconnect:
+                return
+            except PodbayError as error:
+                await (rpc.refusal(error) if rpc.is_call(request) else refusal(error))(scope, receive, send)
+
+        return answer
+
+
+def _keys(headers: Mapping[str, str]) -> list[str]:
+    """Older clients insist on a key that starts with `e2b_`, so that stands for the token's own `pb_`."""
+    given = (headers.get("x-api-key", ""), bearer(headers.get("authorization", "")))
+    return [*given, *(re.sub("^e2b_", "pb_", key) for key in given)]
+
+
+async def _control(state: State, request: Request) -> Response:
+    if not any(map(state.context.tokens.is_api, _keys(request.headers))):
+        raise Unauthorized("send the server's key as X-API-Key; `podbay env` prints it")
+    return await _ROUTES.find(request)(state, request)
