@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -31,7 +32,9 @@ pin:
 	$(BIN)/pip freeze --exclude podbay > constraints.txt
 
 $(INSTALLED):
-	$(PYTHON) -m venv .venv || { echo "Python 3.11 or later with venv is needed: on Debian, install python3-venv"; exit 1; }
+	@# Debian and Ubuntu ship Python without the part that makes virtual environments.
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(SUDO) apt-get update && $(SUDO) apt-get install -y python3-venv; }
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

@@ -46,7 +46,14 @@ def create_from_pool(runs):
         )
         times(f"create [{runtimes[0]}, pool]", created, against=baseline, at_most=1 / 20)
         times(f"create until `true` has returned [{runtimes[0]}, pool]", finished, against=baseline, at_most=1 / 4)
-        stocked(server)
+        with server.create() as box:
+            stocked(server)
+            alone, beside = [timed(box.run, ["true"]) for _ in range(40)], []
+            for _ in range(4):
+                server.create().delete()
+            while server.status()["pool_ready"] < 4:
+                beside.append(timed(box.run, ["true"]))
+            times("a command while the pool refills, beside one while it is full", beside, against=alone)
         with ThreadPoolExecutor(20) as threads:
             started = time.perf_counter()
             boxes = list(threads.map(lambda _: server.create(), range(20)))

@@ -1,11 +1,9 @@
-"""Snapshots, wakes and forks, beside the VMM's own full snapshot and a create with the pool off.
-
-PODBAY_TEST_HOMES and PODBAY_TEST_IMAGES choose the file system.
-"""
+"""Snapshots, wakes and forks, beside the VMM's own full snapshot and a create with the pool off."""
 
 import asyncio
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -17,7 +15,7 @@ from podbay.machine.driver import Shape
 from podbay.machine.firecracker_api import request
 from podbay.machine.launcher import SCRATCH
 from podbay.machine.qemu import QemuMachine
-from tests.rig import Server
+from tests.rig import IMAGES, Server, require_programs
 
 QUIET = f"{NO_POOL}\n[snapshots]\nevery = '1d'"
 # Half of each page is noise, and no two pages are alike.
@@ -185,4 +183,15 @@ def week(runs):
     line("a week of editing and testing code", figures, stored / copies, at_most=1 / 10)
 
 
-PARTS = [pauses, wakes, fork_memory, week]
+def with_reflinks(runs):
+    """The pauses and wakes again, on XFS in a file. It is mounted where only they see it, which takes root."""
+    require_programs(**{"mkfs.xfs": "xfsprogs"})
+    script = f"""truncate -s 40G xfs; mkfs.xfs -q xfs; mkdir m; mount -o loop xfs m; mkdir m/images
+        cp -a {IMAGES}/kits {IMAGES}/roots m/images; cp {IMAGES.with_name("authority.pem")} m; sync
+        export PODBAY_TEST_IMAGES=$PWD/m/images PODBAY_TEST_HOMES=$PWD/m; cd {os.getcwd()}
+        {sys.executable} -m bench --runs {runs} snapshots.pauses snapshots.wakes"""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["unshare", "--mount", "sh", "-ec", script], cwd=folder, check=True)
+
+
+PARTS = [pauses, wakes, with_reflinks, fork_memory, week]

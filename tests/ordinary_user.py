@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import podbay
+from tests.rig import require_programs
 
 NOBODY = 65534
 
@@ -15,6 +16,7 @@ def as_ordinary_user(home, *visible):
     """Make `home` run its commands that way."""
     if os.geteuid():
         return
+    require_programs(newuidmap="uidmap")
     for path in (home.path, *home.path.iterdir()):
         os.lchown(path, NOBODY, NOBODY)
     paths = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.ordinary_user import as_ordinary_user
-from tests.rig import Home, descendants, require_programs, until
+from tests.rig import Home, descendants, until
 
 ROOT = Path(__file__).parents[2]
 TESTS = [
@@ -35,7 +35,6 @@ def install(folder, requirement):
 
 
 def test_a_wheel_as_an_ordinary_user(tmp_path):
-    require_programs(newuidmap="uidmap")
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
     with Home(images=None) as home:
         home.command = install(tmp_path, next(tmp_path.glob("*.whl")))
