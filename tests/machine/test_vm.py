@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from podbay import wire
+from podbay.machine.vm import Vm
 
 
 async def start(vm, command, **options):
@@ -63,3 +64,15 @@ async def test_a_host_that_died_mid_frame_does_not_wedge_the_agent(vm):
 async def test_closing_a_stream_ends_its_command(vm):
     (await start(vm, "sleep 1001 & sleep 1001")).close()
     assert await run(vm, "while pgrep -f 'sleep 100[1]' >/dev/null; do sleep 0.05; done; echo gone") == "gone\n"
+
+
+async def test_a_new_servers_first_call_does_not_get_an_old_calls_answer(vm):
+    old = await start(vm, "echo old")
+    await old.receive()
+    vm.channel.disconnect()
+    successor = Vm(vm.machine)
+    answer = asyncio.ensure_future(run(successor, "echo new"))
+    await asyncio.sleep(0)
+    await successor.connect()
+    assert await answer == "new\n"
+    successor.channel.disconnect()

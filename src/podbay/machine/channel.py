@@ -130,6 +130,7 @@ class Channel:
         self.on_violation: Callable[[str], PodbayError] = OperationFailed
         self._streams: dict[int, Stream] = {}
         self._last = 0
+        self._acquainted = False
         self._connection: _Connection | None = None
         self.failure: PodbayError | None = None
         self._closings: list[bytes] = []
@@ -196,7 +197,9 @@ class Channel:
         self.disconnect()
         connection = self._connection = _Connection(self)
         await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=connected)
-        positions = {number: stream.inbox.position for number, stream in self._streams.items()}
+        # Until the agent has greeted this channel, a stream of its own under a new call's number is an earlier call's.
+        known = [stream for stream in self._streams.values() if self._acquainted or stream.adopted]
+        positions = {stream.number: stream.inbox.position for stream in known}
         connection.write((b"" if clean else wire.PADDING) + wire.encode_hello(connection.epoch, positions))
         if not await connection.greeted:
             raise self.failure or ServiceUnavailable("the agent closed its connection")
@@ -230,6 +233,7 @@ class Channel:
                 self.on_lost()
 
     def resume(self, positions: dict[int, wire.Position]) -> None:
+        self._acquainted = True
         self.set_clock()
         self._tolerance += _IN_FLIGHT
         for number, stream in list(self._streams.items()):
