@@ -45,9 +45,7 @@ class Copy:
 
     def _stale(self, memory):
         """Where the copy differs from the frozen machine, going by the host's page tables and not by Firecracker."""
-        extents, file = pages.written(
-            self.vm.machine.cell.pid, "/vm/memory", self.origin.blueprint.shape.memory_mib * MIB
-        )
+        extents, file = pages.written(self.vm.machine.cell.pid, self.folder)
         with file:
             return [
                 offset

@@ -87,15 +87,12 @@ async def capture(vm: Vm, note: Callable[[], T], *, everything: bool, stay: bool
         disk_copy = stack.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))  # noqa: SIM115
         stack.callback(vm.machine.forget_capture)
         hold = Hold(stack.enter_context(await vm.channel.open("hold")))
-        try:
-            async with asyncio.timeout(_PATIENCE):
-                stretches = await hold.changed_stretches((folder / "disk").stat().st_size)
-                blocks = await in_thread(_copy_disk, folder / "disk", disk_copy, None if everything else stretches)
-                await vm.machine.prepare_capture(everything=everything)
-                started = time.perf_counter()
-                await hold.freeze_processes()
-        except TimeoutError:
-            raise OperationFailed("the sandbox's agent did not answer", reason="agent_unresponsive") from None
+        async with _in_time():
+            stretches = await hold.changed_stretches((folder / "disk").stat().st_size)
+            blocks = await in_thread(_copy_disk, folder / "disk", disk_copy, None if everything else stretches)
+            await vm.machine.prepare_capture(everything=everything)
+            started = time.perf_counter()
+            await hold.freeze_processes()
         stack.push_async_callback(vm.thaw_if_frozen)
         await vm.freeze()
         state, memory = await vm.machine.capture(everything=everything)
@@ -105,8 +102,18 @@ async def capture(vm: Vm, note: Callable[[], T], *, everything: bool, stay: bool
         noted, mark = note(), hold.mark
         if not stay:
             await vm.thaw()
-            hold.stream.close()
+            async with _in_time():
+                await hold.release(frozen=False)
         yield Capture(state, memory, blocks, mark, noted, time.perf_counter() - started)
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            yield
+    except TimeoutError:
+        raise OperationFailed("the sandbox's agent did not answer", reason="agent_unresponsive") from None
 
 
 def _copy_disk(source: Path, target: BinaryIO, stretches: list[tuple[int, int]] | None) -> Changes:

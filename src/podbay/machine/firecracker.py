@@ -26,7 +26,7 @@ from podbay.machine.threads import in_thread
 _MOST_VCPUS = 32
 _STATE_SIZES = range(1, 10 * MIB)
 _PATIENCE = 120
-_DISK, _MEMORY = "/vm/disk", "/vm/memory"
+_DISK, _MEMORY = "/vm/disk", pages.MEMORY
 # Firecracker takes a reset from the keyboard controller as a clean end, and a triple fault as its own failure.
 _KERNEL_OPTIONS = f"{KERNEL_OPTIONS} reboot=k podbay_port=vsock"
 # Nested virtualization would open much more of the host's KVM to the guest, and snapshots do not hold its state.
@@ -71,7 +71,7 @@ class FirecrackerMachine(Machine):
                 stack.enter_context(memory)
                 if self._missed_frames() or everything:
                     assert self.cell.pid is not None
-                    return state, await in_thread(pages.written, self.cell.pid, _MEMORY, self._memory_size)
+                    return state, await in_thread(pages.written, self.cell.pid, self.cell.folder)
                 extents = await in_thread(self._extents, memory)
                 stack.pop_all()
                 return state, Changes(extents, memory)

@@ -14,7 +14,7 @@ from podbay.machine.cell import Cell, dial, listen
 from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Changes, Machine, Patching, Pieces, Shape
 from podbay.machine.jail import Jail, Plan
 from podbay.machine.launcher import FIRST_DESCRIPTOR, TAP_DESCRIPTOR
-from podbay.machine.qemu_memory import Harvest, overwrite
+from podbay.machine.pages import Harvest, overwrite
 from podbay.machine.qmp import Qmp
 from podbay.machine.threads import in_thread
 
