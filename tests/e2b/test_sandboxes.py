@@ -33,7 +33,10 @@ def test_a_sandbox_is_listed_described_and_killed(server):
     assert (info.template_id, info.metadata, info.state) == ("base", labels, SandboxState.RUNNING)
     assert first.commands.run("echo $A $E2B_SANDBOX_ID").stdout == f"1 {first.sandbox_id}\n"
     assert native(server, first).info().metadata == labels
+    command = first.commands.run("sleep 100", background=True)
     assert [first.kill(), second.kill(), first.kill(), first.is_running()] == [True, True, False, False]
+    with pytest.raises(TimeoutException, match="killed or reached its end of life"):
+        command.wait()
     with pytest.raises(SandboxNotFoundException):
         first.get_info()
     with pytest.raises(TimeoutException):

@@ -18,7 +18,6 @@ from podbay.e2b.messages import Routes
 from podbay.e2b.state import Session, State, gone, has_ended
 from podbay.errors import Conflict, InvalidRequest, PodbayError, Unauthorized
 from podbay.sandboxes.files import Files
-from podbay.sandboxes.ports import Refused
 from podbay.sandboxes.sandbox import Sandbox
 
 DEFAULT_USER = "user"
@@ -55,7 +54,8 @@ class Call:
     def explain(self, error: PodbayError) -> PodbayError:
         """The error that E2B gives in this one's place."""
         if has_ended(self.sandbox):
-            return gone(Conflict(error.message))
+            # Clients give these words only for a reset connection, and programs look for them.
+            return gone(Conflict(self.sandbox.record.failure or "the sandbox was killed or reached its end of life"))
         if isinstance(error, InvalidRequest) and error.message.startswith("the sandbox has no user"):
             return Unauthorized(error.message)
         return error
@@ -93,8 +93,6 @@ class Call:
                     async for item in items:
                         yield item
                 yield rpc.ending()
-            except Refused:
-                raise  # a cut connection makes clients ask whether the sandbox runs, and report that
             except PodbayError as error:
                 yield rpc.ending(error)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import binascii
 import signal
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -26,6 +28,7 @@ routes: Routes[Call] = Routes()
 
 _KEEP_ALIVE: object = {"event": {"keepalive": {}}}
 _REMEMBERED = 1024
+_PROMPT_SECONDS = 2
 
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
@@ -155,6 +158,10 @@ async def start(call: Call) -> Response:
         process = await call.sandbox.commands.start(command)
         if process.record.pid is None:
             raise InvalidRequest(f"{config.cmd} cannot be run")
+        if wanted.pty:
+            # Programs type as soon as this returns, and an emulated shell is not ready by then.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(anext(process.output(), None), _PROMPT_SECONDS)
         async for data in _events(call, process):
             yield data
 

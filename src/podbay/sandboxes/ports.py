@@ -6,6 +6,7 @@ They travel over the agent's channel and not the guest's network, so they outlas
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,6 +21,9 @@ from podbay.sandboxes.sandbox import Sandbox
 
 # A quarter of what the channel carries, so that visitors to a published port cannot shut out the sandbox's owner.
 MAX_CONNECTIONS = 256
+# A request often comes straight after the command that starts its server.
+_PATIENCE = 3
+_RETRY_AFTER = 0.2
 
 
 class Refused(ServiceUnavailable):
@@ -74,17 +78,25 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(sandbox: Sandbox, address: int | str, *, loopback: bool = True) -> AsyncIterator[Connection]:
+async def connect(
+    sandbox: Sandbox, address: int | str, *, loopback: bool = True, patience: float = 0
+) -> AsyncIterator[Connection]:
     """Connect to a TCP port or to the path of a socket, waking the sandbox if need be."""
-    with (
-        sandbox.in_use(),
-        await (await sandbox.channel()).open("connect", address=address, loopback=loopback) as stream,
-    ):
-        try:
-            await stream.note()
-        except OperationFailed as error:
-            raise Refused(f"the port is not open: {error.message} on {address}", reason="port_not_open") from None
-        yield Connection(sandbox, stream)
+    with sandbox.in_use():
+        channel = await sandbox.channel()
+        give_up = time.monotonic() + patience
+        while True:
+            with await channel.open("connect", address=address, loopback=loopback) as stream:
+                try:
+                    await stream.note()
+                except OperationFailed as error:
+                    refusal = Refused(f"the port is not open: {error.message} on {address}", reason="port_not_open")
+                else:
+                    yield Connection(sandbox, stream)
+                    return
+            if time.monotonic() >= give_up:
+                raise refusal
+            await asyncio.sleep(_RETRY_AFTER)
 
 
 class Ports:
@@ -118,7 +130,8 @@ class Ports:
         try:
             async with asyncio.timeout(None) as limit:
                 with self._deadlines.listening(sandbox, lambda: None if limit.expired() else limit.reschedule(0)):
-                    async with connect(sandbox, port, loopback=self.exposure(sandbox).loopback) as connection:
+                    loopback = self.exposure(sandbox).loopback
+                    async with connect(sandbox, port, loopback=loopback, patience=_PATIENCE) as connection:
                         yield connection
         except TimeoutError:
             raise Conflict("the sandbox's deadline has passed", reason="sandbox_not_running") from None
