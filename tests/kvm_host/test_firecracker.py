@@ -9,7 +9,7 @@ from tests.kvm_host.host import SERVER_ADDRESS, KvmHost
 
 TOKEN = "for-the-emulated-host"
 SERVE = f"""
-mkdir /scratch/home; ln -s /scratch/images /scratch/home/images
+mkdir -p /scratch/home; ln -sfn /scratch/images /scratch/home/images; true > /scratch/server.log
 export PODBAY_HOME=/scratch/home PODBAY_TOKEN={TOKEN} PODBAY_LISTEN={SERVER_ADDRESS} PODBAY_POOL_SIZE=0
 PODBAY_FIRECRACKER_PATH=$PODBAY_TEST_FIRECRACKER python -m podbay serve > /scratch/server.log 2>&1 &
 until grep -q listening /scratch/server.log; do kill -0 $! || {{ cat /scratch/server.log; exit 1; }}; sleep 0.5; done

@@ -6,15 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from podbay import Sandbox
-from tests.kvm_host.host import SERVER_ADDRESS, KvmHost
+from tests.kvm_host.host import KvmHost
+from tests.kvm_host.test_firecracker import SERVE, TOKEN
 
-TOKEN = "for-the-emulated-host"
-SERVE = f"""
-mkdir -p /scratch/home; ln -sfn /scratch/images /scratch/home/images; rm -f /scratch/server.log
-export PODBAY_HOME=/scratch/home PODBAY_TOKEN={TOKEN} PODBAY_LISTEN={SERVER_ADDRESS} PODBAY_POOL_SIZE=0
-PODBAY_FIRECRACKER_PATH=$PODBAY_TEST_FIRECRACKER python -m podbay serve > /scratch/server.log 2>&1 &
-until grep -qs listening /scratch/server.log; do kill -0 $! || {{ cat /scratch/server.log; exit 1; }}; sleep 0.5; done
-"""
 CUTS = int(os.environ.get("PODBAY_TEST_CUTS", 3))
 
 
@@ -27,8 +21,9 @@ def test_what_was_acknowledged_outlasts_power_cuts(tmp_path):
 
         host.run(SERVE, check=True)
         for name in ("running", "suspended"):
-            Sandbox.create(name=name, memory_mib=512, url=host.url, token=TOKEN).start("cat", tag="echo")
+            Sandbox.create(name=name, url=host.url, token=TOKEN).start("cat", tag="echo")
         for cut in map(str, range(CUTS)):
+            print(f"cut {cut}, at {time.strftime('%X')}")
             running, suspended = connect("running"), connect("suspended")
             for box in (running, suspended):
                 box.files.write("/dev/shm/in-memory", cut)
@@ -59,4 +54,5 @@ def test_what_was_acknowledged_outlasts_power_cuts(tmp_path):
                 process = box.process(box.processes()[0].process_id)
                 process.write(f"after cut {cut}\n")
                 assert any(f"after cut {cut}" in text for text in process)
+        assert [copy.files.read_text("/dev/shm/in-memory") for copy in running.fork(2)] == [cut, cut]
     (tmp_path / "disk").unlink()
