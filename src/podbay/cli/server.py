@@ -14,7 +14,10 @@ from podbay import home as state
 from podbay import prerequisites
 from podbay.cli import options
 from podbay.cli.options import Perform
-from podbay.client import local
+from podbay.client import local, progress
+from podbay.client.api import Api
+from podbay.client.blocking import finish
+from podbay.client.transport import BLOCKING
 
 
 def _detach() -> Callable[[], None]:
@@ -52,6 +55,8 @@ def env(parser: ArgumentParser) -> Perform:
         home = state.locate()
         server = local.ensure(home)
         Path(state.keep_file(home)).touch()
+        # Other clients cannot show a first build's progress, and would give up long before its end.
+        finish(progress.prepare(Api(BLOCKING, server.url, server.token), "base", {}))
         variables = {"PODBAY_URL": server.url, "PODBAY_TOKEN": server.token}
         variables |= dict.fromkeys(("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"), server.url)
         variables["E2B_DOMAIN"] = f"localhost:{server.url.rpartition(':')[2]}"
