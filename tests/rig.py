@@ -50,6 +50,16 @@ def is_alive(pid):
     return False
 
 
+def processes_using(folder):
+    """The jails and VMMs that were given files under a folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.fsencode(folder) in (process / "cmdline").read_bytes() + (process / "mountinfo").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
 def descendants(pid):
     found = []
     for children in Path(f"/proc/{pid}/task").glob("*/children"):

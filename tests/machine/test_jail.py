@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from podbay import OperationFailed
-from podbay.machine.cell import listen
+from podbay.machine.cell import Cell, listen
 from podbay.machine.driver import MIB, Shape
 from podbay.machine.jail import Plan
 from podbay.machine.launcher import is_privileged
 from podbay.machine.scratch import Scratch
-from tests.rig import until
+from tests.rig import is_alive, until
 
 
 def status(pid):
@@ -130,3 +130,12 @@ async def test_a_vmms_link_to_a_socket_of_the_host_is_not_followed(scratch, tmp_
         canary.setblocking(False)
         with pytest.raises(BlockingIOError):
             canary.accept()
+
+
+async def test_a_vmm_whose_server_died_before_recording_it_is_still_ended(origin, tmp_path):
+    cell = await origin.driver.jail.start(tmp_path, Plan(["/usr/bin/busybox", "sleep", "1000"], ["/usr/bin/busybox"]))
+    until(lambda: Path(f"/proc/{cell.pid}/comm").read_text() == "busybox\n")
+    cell.release()
+    (tmp_path / "pids").write_text((tmp_path / "pids").read_text().splitlines(keepends=True)[0])
+    await Cell.find(tmp_path).destroy()
+    until(lambda: not is_alive(cell.pid))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from podbay import ServiceUnavailable
-from tests.rig import PATIENCE, Server, is_alive, until
+from tests.rig import PATIENCE, Server, is_alive, processes_using, until
 from tests.snapshots.counter import count, start_counter
 
 STEPS = int(os.environ.get("PODBAY_TEST_STEPS", 25))
@@ -93,6 +93,7 @@ class Model:
             pid = self.server.vmm_pid(sandbox_id)
             box.delete()
             assert not is_alive(pid)
+        until(lambda: not processes_using(self.server.path / "sandboxes"))
         until(lambda: not [*(self.server.path / "snapshots").iterdir(), *(self.server.path / "sandboxes").iterdir()])
 
 

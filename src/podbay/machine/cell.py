@@ -127,12 +127,12 @@ class Cell:
                     os.sched_setscheduler(int(thread), policy, os.sched_param(0))
 
     def kill(self) -> None:
-        if not self.ended.done():
+        if self._handles and not self.ended.done():
+            # A VMM that is still starting is known only by its process group. One that runs could have left that.
             with suppress(ProcessLookupError):
-                if self.pid is None:  # it is still starting, and has not left the warden's process group
+                if self.pid in (None, self._warden):
                     os.killpg(self._warden, signal.SIGKILL)
-                else:
-                    signal.pidfd_send_signal(self._handles[-1], signal.SIGKILL)
+                signal.pidfd_send_signal(self._handles[-1], signal.SIGKILL)
 
     async def destroy(self) -> None:
         self.kill()

@@ -145,7 +145,8 @@ class Jail:
 
     def _command(self, plan: Plan, pid: int, private: Path) -> list[str]:
         argv = [self._bwrap, "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1"]
-        argv += ["--new-session", "--hostname", "jail", "--info-fd", str(launcher.INFO_DESCRIPTOR)]
+        # The launcher began a session with no terminal. The VMM stays in it, so it can be killed before it is known.
+        argv += ["--hostname", "jail", "--info-fd", str(launcher.INFO_DESCRIPTOR)]
         argv += self.kit.mounts("/usr/bin/setpriv", *plan.kit_paths)
         devices = {path: Path(path) for path in ("/dev/null", "/dev/urandom", *plan.devices)}
         if self._privileged:
