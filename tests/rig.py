@@ -1,6 +1,7 @@
 """Real servers for tests and benchmarks, each with a state folder of its own."""
 
 import os
+import re
 import select
 import shutil
 import signal
@@ -123,8 +124,7 @@ class Home:
     def kill_vms(self):
         """End the VMs of this folder, which outlive their server."""
         for record in self.path.glob("**/pids"):
-            for line in record.read_text().splitlines():
-                pid, started = line.split()[:2]
+            for pid, started in re.findall(r"^(\d+) (\d+) ", record.read_text(), re.MULTILINE):
                 with suppress(FileNotFoundError, ProcessLookupError):
                     if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19] == started:
                         os.kill(int(pid), signal.SIGKILL)

@@ -136,6 +136,6 @@ async def test_a_vmm_whose_server_died_before_recording_it_is_still_ended(origin
     cell = await origin.driver.jail.start(tmp_path, Plan(["/usr/bin/busybox", "sleep", "1000"], ["/usr/bin/busybox"]))
     until(lambda: Path(f"/proc/{cell.pid}/comm").read_text() == "busybox\n")
     cell.release()
-    (tmp_path / "pids").write_text((tmp_path / "pids").read_text().splitlines(keepends=True)[0])
+    (tmp_path / "pids").write_text((tmp_path / "pids").read_text().strip().splitlines()[0])
     await Cell.find(tmp_path).destroy()
     until(lambda: not is_alive(cell.pid))

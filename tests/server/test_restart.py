@@ -79,10 +79,16 @@ def test_stop_suspends_every_sandbox(own):
 
 def test_a_sandbox_whose_vm_went_with_the_server_boots_from_its_disk_and_says_so(own):
     with own.create() as box:
-        process, before = box.start("cat"), box.snapshot()
+        process = box.start("echo early; cat")
+        next(iter(process))
+        before = box.snapshot()
         box.files.write("/acknowledged", "yes")
         own.kill_server()
         own.kill_vms()
+        # A power cut can leave zeros in any file that was not synced.
+        for path in (own.path / "sandboxes" / box.id).glob("**/*"):
+            if path.is_file() and path.name != "disk":
+                path.write_bytes(bytes(path.stat().st_size))
         own.start()
         until(lambda: box.info().state == "running")
         assert box.files.read_text("/acknowledged") == "yes"

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from podbay.linux import check, libc
+from podbay.linux import check, libc, sync_path
 
 Report = Callable[[str], None]
 """Tells the user what a long job is doing."""
@@ -87,3 +87,4 @@ def _publish(folder: Path, target: Path) -> None:
     finally:
         os.close(descriptor)
     folder.rename(target)
+    sync_path(target.parent)

@@ -93,10 +93,11 @@ class Cell:
     def find(cls, folder: Path) -> Cell | None:
         """The cell that an earlier server left running in `folder`, if it still is."""
         try:
-            lines = (folder / "pids").read_text().splitlines()
+            # It is never synced, so after a power cut it may hold anything.
+            lines = re.findall(r"^((\d{1,9}) \d+ \S+)$", (folder / "pids").read_text(errors="replace"), re.MULTILINE)
         except FileNotFoundError:
             return None
-        alive = [pid for line in dict.fromkeys(lines) if line == _identity(pid := int(line.split()[0]))]
+        alive = [int(pid) for line, pid in dict.fromkeys(lines) if line == _identity(int(pid))]
         if not alive:
             return None
         cell = cls(folder, alive[0])
@@ -113,7 +114,7 @@ class Cell:
     def _record(self, pid: int) -> None:
         if identity := _identity(pid):
             with (self.folder / "pids").open("a") as file:
-                file.write(f"{identity}\n")
+                file.write(f"\n{identity}\n")
 
     def yield_to_others(self, idle: bool) -> None:
         """Run only on spare CPU time, or stop doing so. Only root may undo SCHED_IDLE, so others get SCHED_BATCH."""

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from podbay import home as state
 from podbay.errors import Conflict, FailedPrecondition
+from podbay.linux import sync_path
 from podbay.settings import split_address
 
 _DEFAULT_PORT = 7700
@@ -61,6 +62,7 @@ def kept_secret(path: Path, fresh: bytes) -> bytes:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_SYNC, 0o600), "wb") as file:
             file.write(fresh)
         draft.rename(path)
+        sync_path(path.parent)
     return path.read_bytes()
 
 
