@@ -1,4 +1,6 @@
+import fcntl
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -37,6 +39,16 @@ def test_a_port_that_another_program_has_taken_never_gets_the_token(home):
     with socket.create_server(("127.0.0.1", int(url.rpartition(":")[2]))):
         assert home.cli("ls", "--json").stdout == b"[]\n"
     assert running(home).url != url
+
+
+def test_what_a_killed_server_announced_is_not_believed_of_the_next(home):
+    home.cli("ls")
+    pid = running(home).pid
+    home.kill_server()
+    until(lambda: not os.path.exists(f"/proc/{pid}"))
+    with (home.path / "server.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert running(home) is None
 
 
 def test_a_bad_setting_reaches_the_client(home):

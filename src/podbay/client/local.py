@@ -40,6 +40,9 @@ def find(home: str) -> Server | None:
     if not (announced := _read_lock(home)):
         return None
     pid, url = announced.split()
+    # A new server takes the lock a moment before it clears what a killed one wrote.
+    if not os.path.exists(f"/proc/{pid}"):
+        return None
     with open(state.token_file(home)) as token:
         return Server(url, token.read().strip(), int(pid))
 
