@@ -68,6 +68,13 @@ class KvmHost:
         self.pull_plug()
 
     def start(self):
+        # Now and then the emulated kernel never comes up, before any of Podbay has run on it.
+        for _ in range(2):
+            with suppress(TimeoutError):
+                return self._boot(90)
+        return self._boot(600)
+
+    def _boot(self, seconds):
         with ExitStack() as stack:
             # Each takes two processors, so those of different runs take turns.
             fcntl.flock(stack.enter_context((IMAGES / "kvm-host/turn").open("w")), fcntl.LOCK_EX)
@@ -80,7 +87,7 @@ class KvmHost:
             stack.enter_context(self._port)
             with theirs:
                 self._spawn(stack, self._emulator(theirs.fileno()), theirs)
-            self.run(f"date -s @{time.time()}", check=True)
+            self.run(f"date -s @{time.time()}", check=True, timeout=seconds)
             self._running = stack.pop_all()
 
     def pull_plug(self):
