@@ -87,7 +87,9 @@ def test_a_sandbox_from_create_to_rm(server, tmp_path):
 
 
 def test_a_signal_is_passed_on(server, shared):
-    client = server.spawn("exec", shared.id, "--", "sh", "-c", "trap 'exit 42' TERM; echo ready; sleep 1000")
+    # A shell runs its trap only between commands, so the signal would be lost on one long sleep that had not yet begun.
+    script = "trap 'exit 42' TERM; echo ready; while :; do sleep 0.1; done"
+    client = server.spawn("exec", shared.id, "--", "sh", "-c", script)
     client.stdout.readline()
     client.send_signal(signal.SIGTERM)
     assert client.wait() == 42
