@@ -15,6 +15,7 @@ from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.metrics import Metrics
 from podbay.sandboxes.ports import Ports
 from podbay.sandboxes.sandbox import Sandbox
+from podbay.store.records import TENANT
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ def context(connection: HTTPConnection) -> Context:
     # Not a FastAPI dependency: resolving one costs more than the rest of a quick request.
     found: Context = connection.scope["podbay"]
     return found
+
+
+def tenant(connection: HTTPConnection) -> str:
+    """Whose key came with the request."""
+    return TENANT
 
 
 @contextmanager

@@ -1,0 +1,8 @@
+"""Built templates, their tags and their builds."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass
