@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from podbay import wire
+from podbay import ServiceUnavailable, wire
 from podbay.machine import pages
 from podbay.machine.cell import Cell
 from podbay.machine.disk import copy_sparse
@@ -89,7 +89,7 @@ async def test_everything_makes_up_for_a_capture_that_was_lost(vm, origin, copy)
     (await vm.machine.capture(everything=False))[1].file.close()
     await vm.thaw()
     folder = vm.machine.cell.folder
-    vm.release(ConnectionError("its server has gone"))
+    vm.release(ServiceUnavailable("its server has gone"))
     copy.vm = adopted = Vm(await origin.driver.adopt(Cell.find(folder)))
     try:
         await adopted.connect()
@@ -145,7 +145,7 @@ async def test_a_folder_is_used_again_with_a_disk_that_has_grown(origin, tmp_pat
         await (copy := Copy(vm, origin)).update()
         await vm.destroy()
         vm = await Vm.restore(origin.driver, tmp_path, origin.blueprint, copy.folder)
-        last = "dd if=/dev/vdb of=/dev/vdb bs=1M skip=12287 seek=12287 count=1 conv=fsync"
+        last = "dd if=/dev/vdb of=/dev/vdb bs=1M skip=12287 seek=12287 count=1 conv=fsync status=none"
         assert await run(vm, f"{last} && blockdev --getsize64 /dev/vdb") == f"{12288 * MIB}\n"
     finally:
         await vm.destroy()

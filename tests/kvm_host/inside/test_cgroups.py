@@ -34,6 +34,12 @@ def group_of(pid):
     return ROOT / Path(f"/proc/{pid}/cgroup").read_text().strip().removeprefix("0::/")
 
 
+def seconds_to_write(box, mebibytes):
+    started = time.monotonic()
+    box.run(f"dd if=/dev/zero of=/slow bs=1M count={mebibytes} conv=fsync", check=True)
+    return time.monotonic() - started
+
+
 @contextmanager
 def sandbox(server):
     with server, server.create() as box:
@@ -50,9 +56,8 @@ def test_each_vmm_is_limited_in_the_cgroup_that_the_operator_names(group, runtim
         assert 1024 * MIB < int((own / "memory.max").read_text()) < 4096 * MIB
 
         assert f"wbps={MIB}" in (own / "io.max").read_text()
-        started = time.monotonic()
-        box.run("dd if=/dev/zero of=/slow bs=1M count=12 conv=fsync", check=True)
-        assert time.monotonic() - started > 10
+        # The server made the disk's file, and the kernel takes a few rounds of writing to see whose it has become.
+        until(lambda: seconds_to_write(box, 4) > 3, 120)
 
         server.restart()
         (own / "memory.max").write_text(str(int((own / "memory.current").read_text()) + 16 * MIB))
@@ -89,5 +94,5 @@ def test_a_cgroup_that_is_not_delegated_is_left_alone(group):
 def test_a_server_does_not_start_without_the_cgroup_that_it_was_told_to_use():
     with Home("[jail]\ncgroup = 'absent'") as home:
         result = home.cli("serve")
-    assert result.returncode == 125
+    assert result.returncode == 1
     assert b"jail.cgroup is not a cgroup" in result.stderr
