@@ -58,6 +58,12 @@ class RateLimited(PodbayError):
     code, status, retryable = "rate_limited", 429, True
 
 
+class QuotaExceeded(RateLimited):
+    """The tenant has as much as it may. `details["quota"]` says of what."""
+
+    code, retryable = "quota_exceeded", False
+
+
 class ServiceUnavailable(PodbayError):
     code, status, retryable = "service_unavailable", 503, True
 

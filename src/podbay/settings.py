@@ -50,6 +50,24 @@ class Limits(Section):
     memory_reserve_mib: int = Field(512, ge=0)
     disk_reserve_mib: int = Field(1024, ge=0)
     output_mib: int = Field(1024, ge=1)
+    reclaim_idle: Duration = 60
+
+
+_Amount = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Quota(Section):
+    """What a tenant may have, unless it has been given a limit of its own."""
+
+    sandboxes: _Amount = 1000
+    running: _Amount = 100
+    vcpu: _Amount = 200
+    memory_mib: _Amount = 200 * 1024
+    disk_mib: _Amount = 10 * 1024 * 1024
+    snapshots: _Amount = 1000
+    secrets: _Amount = 1000
+    connections: _Amount = 2000
+    requests_per_second: Annotated[int, Field(ge=1, lt=2**53)] = 1000
 
 
 class SnapshotSettings(Section):
@@ -110,6 +128,7 @@ class Settings(Section):
     snapshots: SnapshotSettings = SnapshotSettings()
     pool: PoolSettings = PoolSettings()
     limits: Limits = Limits()
+    quota: Quota = Quota()
     firecracker: FirecrackerSettings = FirecrackerSettings()
     jail: JailSettings = JailSettings()
     gateway: GatewaySettings = GatewaySettings()

@@ -50,7 +50,7 @@ async def change(library, dice, after, memory):
             memory[offset : offset + length] = data
             file.write(data)
         parts = (b"state", [Changes(extents, file)], Changes([], file))
-        return await library.save("sbx", "manual", None, ABOUT, parts, after), memory
+        return await library.save("default", "sbx", "manual", None, ABOUT, parts, after), memory
 
 
 async def restored(library, snapshot, folder):
@@ -83,8 +83,11 @@ async def test_collection_beside_captures_restores_and_deletions_loses_nothing(l
 
 
 async def test_the_same_bytes_are_stored_once(library):
-    first, second = [(await change(library, random.Random(1), None, BASE))[0] for _ in range(2)]
-    assert (first.size_bytes > 0, second.size_bytes) == (True, 0)
+    first, _ = await change(library, random.Random(1), None, BASE)
+    stored = await library.size()
+    second, _ = await change(library, random.Random(1), None, BASE)
+    assert await library.size() == stored > 0
+    assert second.size_bytes == first.size_bytes, "a size must not tell what others have stored"
 
 
 @pytest.mark.parametrize("damage", ["flip", "remove"])

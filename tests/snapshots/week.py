@@ -69,7 +69,7 @@ async def live_a_week(folder, *, measure_copies=False):
             if age % (6 * HOUR) == 0:
                 await fleet.tidy()
         kept, stored, copies = (
-            [library.get(each.id) for each in library.ledger.listing(sandbox.id)],
+            [library.get(each.tenant, each.id) for each in library.ledger.listing(sandbox.id)],
             await library.size(),
             0,
         )

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from podbay.api import (
     deadlines,
+    events,
     files,
     interpreter,
     metrics,
@@ -25,11 +26,14 @@ from podbay.api import (
     snapshots,
     system,
     templates,
+    tenants,
 )
 from podbay.api.context import Context
 from podbay.api.gate import Gate
 from podbay.api.idempotency import Idempotency
+from podbay.api.keyring import Keyring
 from podbay.api.responses import Error, failure
+from podbay.api.throttle import Throttle
 from podbay.api.tokens import Tokens
 from podbay.errors import InvalidRequest, NotFound, PodbayError
 from podbay.sandboxes.deadlines import Deadlines
@@ -40,7 +44,7 @@ from podbay.sandboxes.ports import Ports
 # Those with the most traffic come first: routes are tried in order.
 _MODULES = (
     *(processes, sandboxes, files, interpreter, snapshots, network),
-    *(ports, deadlines, metrics, sessions, secrets, templates, system),
+    *(ports, deadlines, metrics, sessions, secrets, templates, events, tenants, system),
 )
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")
@@ -74,7 +78,8 @@ def build(fleet: Fleet, tokens: Sequence[str], domain: str | None = None) -> Gat
     app.middleware_stack = getattr(stack, "app", stack)
     limits = Deadlines(fleet)
     services = limits, Ports(fleet, limits), Metrics()
-    return Gate(app, Context(fleet, Tokens(tokens), Idempotency(fleet.ledger), *services, domain))
+    access = Tokens(tokens[0]), Keyring(fleet.ledger.database, tokens), Throttle(fleet.quotas)
+    return Gate(app, Context(fleet, *access, Idempotency(fleet.ledger), *services, domain))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

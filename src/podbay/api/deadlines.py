@@ -5,7 +5,7 @@ import time
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
-from podbay.api.context import context
+from podbay.api.context import context, find
 from podbay.api.fields import Body, Duration, Time, timestamp
 from podbay.api.responses import reply
 from podbay.sandboxes import deadlines
@@ -39,7 +39,7 @@ def _view(deadline: deadlines.Deadline | None) -> Response:
 
 @router.get("", response_model=Current)
 async def get_deadline(request: Request, sandbox: str) -> Response:
-    return _view(context(request).deadlines.get(context(request).fleet.get(sandbox)))
+    return _view(context(request).deadlines.get(find(request, sandbox)))
 
 
 @router.put("", response_model=Current)
@@ -49,5 +49,5 @@ async def set_deadline(request: Request, sandbox: str, body: SetDeadline) -> Res
     deadline = None
     if body.after is not None:
         deadline = deadlines.Deadline(at=time.time() + body.after, **body.model_dump(exclude={"after"}))
-    await context(request).deadlines.set(context(request).fleet.get(sandbox), deadline)
+    await context(request).deadlines.set(find(request, sandbox), deadline)
     return _view(deadline)

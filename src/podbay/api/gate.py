@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from podbay.api import ingress
-from podbay.api.context import Context
+from podbay.api.context import Context, sign_in
+from podbay.api.keyring import require_current
 from podbay.api.responses import failure
 from podbay.api.tokens import bearer
 from podbay.errors import InvalidRequest, PodbayError
@@ -46,11 +48,22 @@ class Gate:
         given = headers.get(b"x-request-id") or headers.get(b"x-correlation-id", b"")
         request_id = given if _REQUEST_ID.fullmatch(given) else b"req_" + os.urandom(8).hex().encode()
         scope["request_id"], scope["podbay"] = request_id.decode(), self.context
-        answered = False
+        answered = streaming = False
+
+        def still_allowed() -> None:
+            if key := scope.get("key"):
+                require_current(key)
+
+        async def checked() -> Message:
+            message = await receive()
+            still_allowed()
+            return message
 
         async def tagged(message: Message) -> None:
-            nonlocal answered
-            answered = True
+            nonlocal answered, streaming
+            if streaming:
+                still_allowed()
+            answered, streaming = True, message.get("more_body", scope["type"] == "websocket")
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
             await send(message)
@@ -60,12 +73,13 @@ class Gate:
             target = scope["target"] = ingress.target(headers)
             taken = next(filter(None, (front(scope, target) for front in self.fronts)), target and ingress.serve)
             if taken:
-                return await taken(scope, receive, tagged)
+                return await taken(scope, checked, tagged)
             if not _OPEN.fullmatch(scope["path"]):
-                self.context.tokens.require_api(bearer(headers.get(b"authorization", b"").decode("latin-1")))
+                token = bearer(headers.get(b"authorization", b"").decode("latin-1"))
+                sign_in(HTTPConnection(scope), self.context.keyring.find(token))
             # Only uploads stream their bodies. Any other is read into memory.
             streams = scope["type"] != "http" or (scope["method"] == "PUT" and _UPLOAD.fullmatch(scope["path"]))
-            await self._app(scope, receive if streams else _json_only(headers, receive), tagged)
+            await self._app(scope, checked if streams else _json_only(headers, checked), tagged)
         except Exception as error:
             status = error.status_code if isinstance(error, HTTPException) else None
             if isinstance(error, HTTPException):
@@ -76,6 +90,8 @@ class Gate:
             if not answered:
                 await failure(scope, error, status)(scope, receive, tagged)
         finally:
+            if "charged" in scope:
+                self.context.throttle.leave(scope["charged"])
             self._active -= 1
             self._active_at = time.monotonic()
 

@@ -20,7 +20,7 @@ Reply = dict[str, Any]
 class Idempotency:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._busy: dict[str, asyncio.Event] = {}
+        self._busy: dict[tuple[str, str], asyncio.Event] = {}
 
     async def once(self, request: Request, body: BaseModel | None, work: Callable[[], Awaitable[Reply]]) -> Reply:
         """Only a success is remembered, so a request that failed can be tried again under the same key."""
@@ -32,16 +32,17 @@ class Idempotency:
             )
         meaning = [request.method, request.scope["path"], body and body.model_dump()]
         fingerprint = hashlib.sha256(json.dumps(meaning, sort_keys=True, default=repr).encode()).hexdigest()
-        while key in self._busy:
-            await self._busy[key].wait()
-        if earlier := self._ledger.find_reply(key):
+        place = request.scope["key"].tenant, key
+        while place in self._busy:
+            await self._busy[place].wait()
+        if earlier := self._ledger.find_reply(*place):
             if earlier[0] != fingerprint:
                 raise IdempotencyConflict("this Idempotency-Key was used for a different request")
             return dict(earlier[1])
-        self._busy[key] = asyncio.Event()
+        self._busy[place] = asyncio.Event()
         try:
             reply = await work()
-            self._ledger.add_reply(key, fingerprint, reply)
+            self._ledger.add_reply(*place, fingerprint, reply)
             return reply
         finally:
-            self._busy.pop(key).set()
+            self._busy.pop(place).set()

@@ -12,7 +12,6 @@ from podbay.api import proxy
 from podbay.api.context import Context
 from podbay.api.tokens import bearer
 from podbay.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.ports import Refused
 from podbay.sandboxes.sandbox import Sandbox
 
@@ -44,11 +43,11 @@ def label(sandbox_id: str) -> str:
     return sandbox_id.removeprefix("sbx_")
 
 
-def find(fleet: Fleet, reference: str) -> Sandbox:
-    """Only by its whole id: a name or a prefix could be guessed."""
+def whole_id(reference: str) -> str:
+    """A name or a prefix could be guessed."""
     if not (whole := _ID.fullmatch(reference)):
         raise NotFound(f"there is no sandbox {reference[:64]!r}")
-    return fleet.get(f"sbx_{whole[1]}")
+    return f"sbx_{whole[1]}"
 
 
 def _header(headers: Mapping[bytes, bytes], names: Iterable[bytes]) -> bytes:
@@ -75,7 +74,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     context: Context = scope["podbay"]
     wanted: Target = scope["target"]
     try:
-        sandbox = find(context.fleet, wanted.sandbox)
+        sandbox = context.fleet.by_id(whole_id(wanted.sandbox))
         exposure = context.ports.exposure(sandbox)
         if not (exposure.is_public(wanted.port) or has_token(context, sandbox, dict(scope["headers"]))):
             raise Forbidden("this port is private: send the sandbox's traffic token, or publish the port")
@@ -84,7 +83,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             (name, value)
             for name, value in scope["headers"]
             if name not in _OURS
-            and not (name == b"authorization" and context.tokens.is_api(bearer(value.decode("latin-1"))))
+            and not (name == b"authorization" and context.keyring.find(bearer(value.decode("latin-1"))))
         ]
         if exposure.host:
             masked = exposure.host.replace("${PORT}", str(wanted.port)).encode()

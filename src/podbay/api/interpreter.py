@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
-from podbay.api.context import context
+from podbay.api.context import find
 from podbay.api.fields import Body, Duration, Env, GuestPath, text_within
 from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply
 from podbay.sandboxes.interpreter import Interpreter
@@ -42,7 +42,7 @@ class CodeContexts(TypedDict):
 
 
 def _interpreter(request: Request, sandbox: str) -> Interpreter:
-    return Interpreter(context(request).fleet.get(sandbox))
+    return Interpreter(find(request, sandbox))
 
 
 @router.post("/code", response_class=Response, responses=documented(EVENT_STREAM, "The cell's events, then `done`"))

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
-from podbay.api.context import context
+from podbay.api.context import context, find
 from podbay.api.fields import Time, timestamp
 from podbay.api.responses import reply
 from podbay.sandboxes import metrics
@@ -22,5 +22,5 @@ class Samples(TypedDict):
 @router.get("/metrics", response_model=Samples)
 async def get_metrics(request: Request, sandbox: str) -> Response:
     """Oldest first. From the first call on, there is one for every five seconds awake in the last hour."""
-    history = await context(request).metrics.history(context(request).fleet.get(sandbox))
+    history = await context(request).metrics.history(find(request, sandbox))
     return reply({"samples": [vars(sample) | {"at": timestamp(sample.at)} for sample in history]})

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from podbay import gateway
 from podbay.api import paging, views
-from podbay.api.context import context
+from podbay.api.context import context, find, tenant
 from podbay.api.fields import Body, Time, text_within, timestamp
 from podbay.api.output import last_event_id
 from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply
@@ -29,16 +29,16 @@ class Rules(Body):
     secrets: Annotated[Texts, Field(max_length=64)] | None = None
     network_policy: dict[str, Any] | None = Field(None, description="SPACE's form, in place of allow, deny and network")
 
-    def access(self, network: Network) -> Access:
+    def access(self, network: Network, owner: str) -> Access:
         if self.network_policy is None:
-            policy = network.policy(self.allow or (), self.deny or (), self.network)
+            policy = network.policy(owner, self.allow or (), self.deny or (), self.network)
         elif self.allow or self.deny or self.network:
             raise InvalidRequest(
                 "give network_policy, or allow, deny and network, but not both", field="network_policy"
             )
         else:
             policy = gateway.Policy.from_space(self.network_policy)
-        return network.access(policy, self.secrets or ())
+        return network.access(owner, policy, self.secrets or ())
 
 
 class RuleSet(Body):
@@ -73,21 +73,21 @@ def _view(decision: gateway.Decision) -> dict[str, Any]:
 
 @router.get("/sandboxes/{sandbox}/network", response_model=views.Access)
 async def get_network(request: Request, sandbox: str) -> Response:
-    return reply(views.access(context(request).fleet.get(sandbox).record))
+    return reply(views.access(find(request, sandbox).record))
 
 
 @router.put("/sandboxes/{sandbox}/network", response_model=views.Access)
 async def set_network(request: Request, sandbox: str, body: Rules) -> Response:
     """Replaces the rules and the secrets. They are enforced, on open connections too, before the reply."""
     fleet = context(request).fleet
-    box = fleet.get(sandbox)
-    await fleet.set_access(box, body.access(fleet.network))
+    box = find(request, sandbox)
+    await fleet.set_access(box, body.access(fleet.network, box.tenant))
     return reply(views.access(box.record))
 
 
 async def _flushed(request: Request, sandbox: str) -> tuple[Network, str]:
     fleet = context(request).fleet
-    sandbox_id = fleet.get(sandbox).id
+    sandbox_id = find(request, sandbox).id
     await fleet.network.gateway.flush()
     return fleet.network, sandbox_id
 
@@ -114,7 +114,7 @@ async def list_decisions(
 async def follow_decisions(request: Request, sandbox: str) -> Response:
     """From the oldest that is kept, or from after `Last-Event-ID`."""
     fleet, after = context(request).fleet, last_event_id(request) or 0
-    box = fleet.get(sandbox)
+    box = find(request, sandbox)
 
     async def events() -> AsyncGenerator[bytes]:
         yield b": following\n\n"
@@ -136,16 +136,16 @@ async def suggest_policy(request: Request, sandbox: str, refused: bool = True) -
 
 @router.get("/rule-sets", response_model=dict[str, list[str]])
 async def list_rule_sets(request: Request) -> Response:
-    return reply(context(request).fleet.network.rule_sets())
+    return reply(context(request).fleet.network.rule_sets(tenant(request)))
 
 
 @router.put("/rule-sets/{name}", response_model=Ok)
 async def save_rule_set(request: Request, name: str, body: RuleSet) -> Response:
-    context(request).fleet.network.save_rule_set(name, body.rules)
+    context(request).fleet.network.save_rule_set(tenant(request), name, body.rules)
     return ok()
 
 
 @router.delete("/rule-sets/{name}", response_model=Ok)
 async def delete_rule_set(request: Request, name: str) -> Response:
-    context(request).fleet.network.save_rule_set(name, None)
+    context(request).fleet.network.save_rule_set(tenant(request), name, None)
     return ok()

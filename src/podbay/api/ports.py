@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Request, Response, WebSocket, WebSocketDisc
 from typing_extensions import TypedDict
 
 from podbay.api import ingress, proxy
-from podbay.api.context import context
+from podbay.api.context import context, find
 from podbay.api.fields import Body
 from podbay.api.responses import reply
 from podbay.sandboxes.ports import Connection
@@ -32,7 +32,7 @@ class Port(TypedDict):
 @router.get("", response_model=Port)
 async def get_port(request: Request, sandbox: str, port: Number) -> Response:
     found = context(request)
-    box = found.fleet.get(sandbox)
+    box = find(request, sandbox)
     headers = {"Podbay-Sandbox": box.id, "Podbay-Port": str(port)}
     headers["Podbay-Traffic-Token"] = found.tokens.derive(ingress.TRAFFIC, box.id)
     scheme, domain = ("https", found.domain) if found.domain else ("http", f"localhost:{request.url.port or 80}")
@@ -44,7 +44,7 @@ async def get_port(request: Request, sandbox: str, port: Number) -> Response:
 async def set_port(request: Request, sandbox: str, port: Number, body: SetPort) -> Response:
     """A public port is open to anyone who can reach the server and knows the sandbox's id."""
     found = context(request)
-    await found.ports.publish(found.fleet.get(sandbox), port, body.public)
+    await found.ports.publish(find(request, sandbox), port, body.public)
     return await get_port(request, sandbox, port)
 
 
@@ -52,7 +52,7 @@ async def set_port(request: Request, sandbox: str, port: Number, body: SetPort) 
 async def tunnel(socket: WebSocket, sandbox: str, port: Number) -> None:
     """Binary messages are the connection's bytes. An empty one closes its direction."""
     found = context(socket)
-    await found.deadlines.admit(box := found.fleet.get(sandbox))
+    await found.deadlines.admit(box := find(socket, sandbox))
     async with found.ports.connect(box, port) as guest:
         await socket.accept()
         with suppress(WebSocketDisconnect):

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from podbay.api import output, paging, views
-from podbay.api.context import context, using
+from podbay.api.context import caller, context, find, using
 from podbay.api.fields import KIB, Base64, Body, Duration, Env, GuestPath, UserName, size_of, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply
@@ -72,7 +72,7 @@ async def start_command(request: Request, sandbox: str, body: CreateCommand) -> 
             return {"id": (await box.commands.start(command)).record.id}
 
         process = box.commands.get((await context(request).idempotency.once(request, body, start))["id"])
-    handle = views.process(process.record, context(request).tokens) | {"state": "pending"}
+    handle = views.process(process.record, context(request).tokens, caller(request).id) | {"state": "pending"}
     if EVENT_STREAM not in request.headers.get("accept", ""):
         return reply(handle, 201)
     events = output.events(box, process, output.last_event_id(request))
@@ -88,27 +88,27 @@ async def list_processes(
     everything: Annotated[bool, Query(alias="all", description="Include those that have ended")] = False,
 ) -> Response:
     """Oldest first."""
-    commands = context(request).fleet.get(sandbox).commands
+    commands = find(request, sandbox).commands
     found = paging.page(
         limit,
         cursor,
         lambda key, count: commands.list(running=not everything, after=key[1] if key else "", limit=count),
         lambda record: (0, record.id),
-        lambda record: views.process(record, context(request).tokens),
+        lambda record: views.process(record, context(request).tokens, caller(request).id),
     )
     return reply(found)
 
 
 @router.get("/processes/{process}", response_model=views.Process)
 async def get_process(request: Request, sandbox: str, process: str) -> Response:
-    record = context(request).fleet.get(sandbox).commands.get(process).record
-    return reply(views.process(record, context(request).tokens))
+    record = find(request, sandbox).commands.get(process).record
+    return reply(views.process(record, context(request).tokens, caller(request).id))
 
 
 @router.get("/processes/{process}/events", response_class=Response, responses=documented(EVENT_STREAM, "Its events"))
 async def process_events(request: Request, sandbox: str, process: str, follow: bool = True) -> Response:
     """From the start, or from after `Last-Event-ID`. Without `follow`, only what there is so far."""
-    box = context(request).fleet.get(sandbox)
+    box = find(request, sandbox)
     events = output.events(box, box.commands.get(process), output.last_event_id(request), follow)
     return Streamed(output.server_sent(events), EVENT_STREAM)
 

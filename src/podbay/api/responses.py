@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from typing_extensions import TypedDict
 
-from podbay.errors import PodbayError
+from podbay.errors import PodbayError, Unauthorized
 
 EVENT_STREAM = "text/event-stream"
 _KEEP_ALIVE = 15
@@ -93,14 +93,16 @@ class Streamed(Response):
             await send({"type": "http.response.body", "body": data, "more_body": more})
 
         async def watch(limit: asyncio.Timeout) -> None:
-            while True:
-                try:
-                    async with asyncio.timeout(_KEEP_ALIVE):
-                        if (await receive())["type"] == "http.disconnect":
-                            return limit.reschedule(0)
-                except TimeoutError:
-                    if self._events:
-                        await emit(b": keep-alive\n\n")
+            with suppress(Unauthorized):  # its key has been revoked
+                while True:
+                    try:
+                        async with asyncio.timeout(_KEEP_ALIVE):
+                            if (await receive())["type"] == "http.disconnect":
+                                break
+                    except TimeoutError:
+                        if self._events:
+                            await emit(b": keep-alive\n\n")
+            limit.reschedule(0)
 
         async with aclosing(self._source) as source:
             first = await anext(source)

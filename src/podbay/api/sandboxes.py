@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import AfterValidator, Field
 
 from podbay.api import paging, views
-from podbay.api.context import context, using
+from podbay.api.context import context, find, tenant, using
 from podbay.api.fields import KIB, Body, Duration, Env, table_within, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.network import Rules
@@ -67,12 +67,12 @@ class CreateSandbox(Rules):
 async def create_sandbox(request: Request, body: CreateSandbox) -> Response:
     async def create() -> Reply:
         fleet, shape = context(request).fleet, (body.resources or Resources()).shape()
-        access = body.access(fleet.network)
-        if not body.prepare and not fleet.is_ready(body.template, shape):
-            raise FailedPrecondition(f"{body.template} is not prepared at this size", reason="template_not_ready")
+        access = body.access(fleet.network, owner := tenant(request))
         metadata = {key: value for key, value in (body.metadata or {}).items() if isinstance(value, str | int)}
         habits = body.model_dump(include={"snapshots", "idle_timeout", "idle_action"}, exclude_none=True)
-        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access, habits)
+        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access, habits, owner)
+        if not body.prepare and not fleet.is_ready(order):
+            raise FailedPrecondition(f"{body.template} is not prepared at this size", reason="template_not_ready")
         created = await fleet.create(order)
         return {**views.accepted(created.operation, created.sandbox.record), "from_pool": created.pooled}
 
@@ -97,7 +97,7 @@ async def list_sandboxes(
         limit,
         cursor,
         lambda key, count: ledger.list_sandboxes(
-            metadata=wanted, states=state or (), name=name, before=key, limit=count
+            tenant(request), metadata=wanted, states=state or (), name=name, before=key, limit=count
         ),
         lambda record: (record.created_at, record.id),
         views.sandbox,
@@ -107,14 +107,14 @@ async def list_sandboxes(
 
 @router.get("/sandboxes/{sandbox}", response_model=views.Sandbox)
 async def get_sandbox(request: Request, sandbox: str) -> Response:
-    return reply(views.sandbox(context(request).fleet.get(sandbox).record))
+    return reply(views.sandbox(find(request, sandbox).record))
 
 
 @router.delete("/sandboxes/{sandbox}", status_code=202, response_model=views.Accepted)
 async def delete_sandbox(request: Request, sandbox: str) -> Response:
     async def delete() -> Reply:
         fleet = context(request).fleet
-        target = fleet.get(sandbox)
+        target = find(request, sandbox)
         return {**views.accepted(await fleet.delete(target), target.record)}
 
     return reply(await context(request).idempotency.once(request, None, delete), 202)
@@ -134,6 +134,6 @@ async def hold_sandbox(request: Request, sandbox: str) -> Response:
 
 @router.get("/operations/{operation}", response_model=views.Operation)
 async def get_operation(request: Request, operation: str) -> Response:
-    if record := context(request).fleet.ledger.find_operation(operation):
+    if record := context(request).fleet.ledger.find_operation(tenant(request), operation):
         return reply(views.operation(record))
     raise NotFound(f"there is no operation {operation!r}")

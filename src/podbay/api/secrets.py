@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from podbay import gateway
 from podbay.api import paging
-from podbay.api.context import context
+from podbay.api.context import context, tenant
 from podbay.api.fields import Body, Time, timestamp
 from podbay.api.network import Texts
 from podbay.api.responses import Ok, ok, reply
@@ -46,23 +46,23 @@ def _view(kept: Kept) -> Secret:
 
 @router.get("", response_model=paging.Page[Secret])
 async def list_secrets(request: Request, limit: paging.Limit = 0, cursor: paging.Cursor = None) -> Response:
-    return reply(paging.by_name(limit, cursor, context(request).fleet.network.vault.kept, _view))
+    return reply(paging.by_name(limit, cursor, context(request).fleet.network.vault.kept[tenant(request)], _view))
 
 
 @router.get("/{name}", response_model=Secret)
 async def get_secret(request: Request, name: str) -> Response:
-    return reply(_view(context(request).fleet.network.vault.get(name)))
+    return reply(_view(context(request).fleet.network.vault.get(tenant(request), name)))
 
 
 @router.put("/{name}", response_model=Secret)
 async def set_secret(request: Request, name: str, body: SetSecret) -> Response:
     """Sandboxes that have it use the new value by the time of the reply."""
     secret = gateway.Secret.parse(name, body.value.get_secret_value(), body.hosts, body.env, body.header)
-    await context(request).fleet.set_secret(secret)
+    await context(request).fleet.set_secret(tenant(request), secret)
     return await get_secret(request, name)
 
 
 @router.delete("/{name}", response_model=Ok)
 async def delete_secret(request: Request, name: str) -> Response:
-    await context(request).fleet.remove_secret(name)
+    await context(request).fleet.remove_secret(tenant(request), name)
     return ok()

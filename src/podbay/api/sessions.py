@@ -10,11 +10,12 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import HTTPConnection
 
 from podbay.api import output
-from podbay.api.context import context
+from podbay.api.context import context, find, require_scope, sign_in
 from podbay.api.fields import Base64
 from podbay.api.processes import Signal, Size
 from podbay.api.proxy import race
 from podbay.api.responses import EVENT_STREAM, Streamed, describe, documented
+from podbay.api.scopes import Scope
 from podbay.api.tokens import bearer
 from podbay.errors import InvalidRequest, PodbayError, Unauthorized
 from podbay.sandboxes.process import Process
@@ -36,7 +37,9 @@ class _Frame(BaseModel):
 
 
 def _open(connection: HTTPConnection, session: str, token: str) -> tuple[Sandbox, Process]:
-    sandbox = context(connection).fleet.get(context(connection).tokens.require_session(session, token))
+    key_id, sandbox_id = context(connection).tokens.require_session(session, token)
+    sign_in(connection, context(connection).keyring.by_id(key_id), Scope.READ)
+    sandbox = find(connection, sandbox_id)
     return sandbox, sandbox.commands.get(session)
 
 
@@ -88,6 +91,8 @@ async def _send_events(socket: WebSocket, sandbox: Sandbox, process: Process) ->
 async def _take_frames(socket: WebSocket, sandbox: Sandbox, process: Process) -> None:
     while (frame := await _receive(socket)).type != "close":
         try:
+            if frame.type not in ("attach", "heartbeat"):
+                require_scope(socket, Scope.WRITE)
             await _obey(frame, sandbox, process.record.id)
             answer = {"type": "input_accepted" if frame.type == "input" else "control_accepted", "seq": frame.seq}
         except PodbayError as error:

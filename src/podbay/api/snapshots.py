@@ -10,7 +10,7 @@ from pydantic import AliasChoices, AwareDatetime, BaseModel, Field
 from typing_extensions import TypedDict
 
 from podbay.api import paging, views
-from podbay.api.context import context, using
+from podbay.api.context import context, find, tenant, using
 from podbay.api.fields import Body, Duration, Time, text_within, timestamp
 from podbay.api.idempotency import Reply
 from podbay.api.responses import Ok, Streamed, documented, ok, reply, takes
@@ -85,6 +85,10 @@ def _view(record: SnapshotRecord) -> Snapshot:
     )
 
 
+def _find(request: Request, reference: str) -> SnapshotRecord:
+    return context(request).fleet.snapshots.get(tenant(request), reference)
+
+
 async def _operate(
     request: Request,
     sandbox: str,
@@ -137,7 +141,7 @@ async def roll_back(request: Request, sandbox: str, body: RollingBack) -> Respon
         moment = body.at.timestamp() if body.at else library.clock() - (body.ago or 0)
         return {
             "undo": _view(
-                await box.rollback(library.get(body.snapshot) if body.snapshot else library.at(box.id, moment))
+                await box.rollback(_find(request, body.snapshot) if body.snapshot else library.at(box.id, moment))
             )
         }
 
@@ -148,7 +152,7 @@ async def roll_back(request: Request, sandbox: str, body: RollingBack) -> Respon
 async def fork_sandbox(request: Request, sandbox: str, body: Forking | None = None) -> Response:
     async def work(box: Sandbox) -> Reply:
         fleet, wanted = context(request).fleet, body or Forking()
-        copies = await fleet.fork(box, wanted.count, fleet.snapshots.get(wanted.snapshot) if wanted.snapshot else None)
+        copies = await fleet.fork(box, wanted.count, _find(request, wanted.snapshot) if wanted.snapshot else None)
         return {"sandboxes": [views.sandbox(copy.record) for copy in copies]}
 
     return await _operate(request, sandbox, "fork", body, work)
@@ -172,7 +176,7 @@ async def list_snapshots(
     request: Request, sandbox: str, limit: paging.Limit = 0, cursor: paging.Cursor = None
 ) -> Response:
     """Newest first."""
-    return _listing(request, context(request).fleet.get(sandbox).id, limit, cursor)
+    return _listing(request, find(request, sandbox).id, limit, cursor)
 
 
 @router.get("/snapshots", response_model=paging.Page[Snapshot])
@@ -185,7 +189,9 @@ def _listing(request: Request, sandbox_id: str | None, limit: int, cursor: str |
     found = paging.page(
         limit,
         cursor,
-        lambda key, count: ledger.listing(sandbox_id, named=sandbox_id is None, before=key, limit=count),
+        lambda key, count: ledger.listing(
+            sandbox_id, named_by=None if sandbox_id else tenant(request), before=key, limit=count
+        ),
         lambda record: (record.created_at, record.id),
         _view,
     )
@@ -194,13 +200,13 @@ def _listing(request: Request, sandbox_id: str | None, limit: int, cursor: str |
 
 @router.get("/snapshots/{snapshot:path}", response_model=Snapshot)
 async def get_snapshot(request: Request, snapshot: str) -> Response:
-    return reply(_view(context(request).fleet.snapshots.get(snapshot)))
+    return reply(_view(_find(request, snapshot)))
 
 
 @router.delete("/snapshots/{snapshot:path}", response_model=Ok)
 async def delete_snapshot(request: Request, snapshot: str) -> Response:
     fleet = context(request).fleet
-    fleet.remove_snapshot(fleet.snapshots.get(snapshot))
+    fleet.remove_snapshot(_find(request, snapshot))
     return ok()
 
 
@@ -210,11 +216,7 @@ async def diff_sandbox(request: Request, sandbox: str, snapshot: str) -> Respons
     fleet = context(request).fleet
     with using(request, sandbox) as box:
         return reply(
-            {
-                "changes": [
-                    each._asdict() for each in await differences.since(fleet.host, box, fleet.snapshots.get(snapshot))
-                ]
-            }
+            {"changes": [each._asdict() for each in await differences.since(fleet.host, box, _find(request, snapshot))]}
         )
 
 
@@ -233,5 +235,5 @@ async def export_sandbox(request: Request, sandbox: str) -> Response:
 @router.put("/imports", status_code=201, response_model=views.Accepted, openapi_extra=takes(_EXPORT))
 async def import_sandbox(request: Request, name: Annotated[Name | None, Query()] = None) -> Response:
     """It starts with no network and no secrets."""
-    created = await context(request).fleet.receive(Order(name=name), request.stream())
+    created = await context(request).fleet.receive(Order(name=name, tenant=tenant(request)), request.stream())
     return reply(views.accepted(created.operation, created.sandbox.record), 201)

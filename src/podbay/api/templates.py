@@ -7,10 +7,11 @@ from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
 from podbay.api import paging
-from podbay.api.context import context
+from podbay.api.context import context, require_scope
 from podbay.api.fields import Body, Time, timestamp
 from podbay.api.responses import EVENT_STREAM, Streamed, documented, event, reply
 from podbay.api.sandboxes import Resources
+from podbay.api.scopes import Scope
 from podbay.templates import catalog
 from podbay.templates.origins import Origin
 
@@ -64,6 +65,8 @@ async def prepare_template(request: Request, template: str, body: Preparing | No
     fleet, wanted = context(request).fleet, body or Preparing()
     shape = (wanted.resources or Resources()).shape()
     fleet.catalog.describe(template)
+    if wanted.update:
+        require_scope(request, Scope.ADMIN)
     fleet.capacity.require_possible(shape)
 
     async def prepare() -> Origin:

@@ -186,8 +186,8 @@ class Process(TypedDict):
     expires_at: None
 
 
-def process(record: ProcessRecord, tokens: Tokens) -> Process:
-    token, expiry = tokens.for_session(record.sandbox_id, record.id)
+def process(record: ProcessRecord, tokens: Tokens, key_id: str) -> Process:
+    token, expiry = tokens.for_session(key_id, record.sandbox_id, record.id)
     session, ending, began = f"/v1/sessions/{record.id}", record.ending, timestamp(record.created_at)
     ended = timestamp(ending["at"]) if ending else None
     return Process(

@@ -46,6 +46,8 @@ COMMANDS = {
     "policy": ("network.policy", "change a sandbox's network rules, or have some suggested"),
     "audit": ("network.audit", "list what the gateway allowed and refused"),
     "template": ("templates.template", "list and prepare templates"),
+    "key": ("tenants.key", "create, list and revoke API keys"),
+    "quota": ("tenants.quota", "show and set what tenants may have"),
     "serve": ("server.serve", "run the server in the foreground"),
     "stop": ("server.stop", "suspend the local server's sandboxes, and end it"),
     "env": ("server.env", "print the variables that point clients at the local server"),

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from podbay.api import ingress
+from podbay.api.context import charge
 from podbay.api.responses import Streamed
 from podbay.e2b import rpc, views
 from podbay.e2b.messages import Routes
@@ -61,6 +62,7 @@ class Call:
         return error
 
     async def perform(self, routes: Routes[Call]) -> Response:
+        charge(self.request, self.sandbox.tenant)
         await self.state.admit(self.sandbox)
         try:
             with self.sandbox.in_use():

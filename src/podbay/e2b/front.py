@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from podbay.api.context import Context
+from podbay.api.context import Context, sign_in
 from podbay.api.ingress import Target
 from podbay.api.tokens import bearer
 from podbay.e2b import content, envd, interpreter, metrics, rpc, sandboxes, secrets, snapshots
@@ -52,13 +52,9 @@ class Front:
         return answer
 
 
-def _keys(headers: Mapping[str, str]) -> list[str]:
-    """Older clients insist on a key that starts with `e2b_`, so that stands for the token's own `pb_`."""
-    given = (headers.get("x-api-key", ""), bearer(headers.get("authorization", "")))
-    return [*given, *(re.sub("^e2b_", "pb_", key) for key in given)]
-
-
 async def _control(state: State, request: Request) -> Response:
-    if not any(map(state.context.tokens.is_api, _keys(request.headers))):
-        raise Unauthorized("send the server's key as X-API-Key; `podbay env` prints it")
+    given = (request.headers.get("x-api-key", ""), bearer(request.headers.get("authorization", "")))
+    if not (key := next(filter(None, map(state.context.keyring.find, given)), None)):
+        raise Unauthorized("send an API key as X-API-Key; `podbay env` prints the server's own")
+    sign_in(request, key)
     return await _ROUTES.find(request)(state, request)

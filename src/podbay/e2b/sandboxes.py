@@ -13,7 +13,7 @@ from pydantic import AfterValidator, AwareDatetime, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from podbay.api import ingress
+from podbay.api.context import tenant
 from podbay.api.fields import KIB, Env, table_within, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.responses import reply
@@ -132,13 +132,14 @@ async def enrol(
 async def create(state: State, request: Request) -> Response:
     wanted = await body(request, _Create)
     network, terms = wanted.network or Network(), wanted.terms()
-    state.context.fleet.network.transforms.check(templates := network.templates())
+    state.context.fleet.network.transforms.check(tenant(request), templates := network.templates())
     order = Order(
         template=views.template(wanted.template),
         shape=Shape(vcpu=wanted.cpu_count or Shape.vcpu, memory_mib=wanted.memory_mb or Shape.memory_mib),
         env=wanted.env_vars or {},
         metadata={**(wanted.metadata or {})},
         access=Access(network.policy(terms.internet)),
+        tenant=tenant(request),
     )
 
     async def make() -> Reply:
@@ -147,7 +148,7 @@ async def create(state: State, request: Request) -> Response:
         return {"id": sandbox.id}
 
     made = await state.context.idempotency.once(request, wanted, make)
-    return reply(views.handle(state, state.find(made["id"])), 201)
+    return reply(views.handle(state, state.named(request, made["id"])), 201)
 
 
 @routes.on("GET (?P<paged>/v2)?/sandboxes")
@@ -155,12 +156,14 @@ async def listing(state: State, request: Request) -> Response:
     wanted, fleet = query(request, _Filter), state.context.fleet
     states = wanted.state.split(",") if request.path_params["paged"] else ["running"]
     labels = [(unquote(key), unquote(value)) for key, value in parse_qsl(wanted.metadata, keep_blank_values=True)]
-    records = fleet.ledger.list_sandboxes(metadata=labels[:256], states=(), name=None, before=None, limit=2**31)
+    records = fleet.ledger.list_sandboxes(
+        tenant(request), metadata=labels[:256], states=(), name=None, before=None, limit=2**31
+    )
     # Times are shown to the microsecond, and one that was shown has to match.
     since = wanted.started_after.timestamp() - 1e-6 if wanted.started_after else 0
     found = [
         sandbox
-        for sandbox in (fleet.get(record.id) for record in records if record.created_at >= since)
+        for sandbox in (fleet.by_id(record.id) for record in records if record.created_at >= since)
         if not has_ended(sandbox)
         and views.status(state, sandbox) in states
         and views.template(wanted.template or sandbox.record.template) == views.template(sandbox.record.template)
@@ -180,7 +183,7 @@ async def describe(state: State, request: Request) -> Response:
 
 @routes.on("DELETE /sandboxes/{sandbox}")
 async def kill(state: State, request: Request) -> Response:
-    await state.context.fleet.delete(ingress.find(state.context.fleet, request.path_params["sandbox"]))
+    await state.context.fleet.delete(state.owned(request, request.path_params["sandbox"]))
     return no_content()
 
 
@@ -250,7 +253,7 @@ async def set_network(state: State, request: Request) -> Response:
     wanted, sandbox = await body(request, Update), state.named(request)
     terms, egress = state.terms(sandbox), {field.alias for field in Egress.model_fields.values()}
     access = Access(wanted.policy(wanted.allow_internet_access), tuple(sandbox.record.secrets))
-    state.context.fleet.network.transforms.check(templates := wanted.templates())
+    state.context.fleet.network.transforms.check(tenant(request), templates := wanted.templates())
     state.context.fleet.network.transforms.put(sandbox.id, templates)
     await state.context.fleet.set_access(sandbox, access)
     shown = {name: value for name, value in terms.network.items() if name not in egress}

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from podbay.api.context import tenant
 from podbay.api.fields import KIB, table_within, timestamp
 from podbay.api.responses import reply
 from podbay.e2b import views
@@ -48,13 +49,13 @@ def _view(value: Value) -> views.Json:
     }
 
 
-def _find(state: State, wanted: str) -> Value | None:
-    values = state.context.fleet.network.transforms.values
+def _find(state: State, request: Request, wanted: str) -> Value | None:
+    values = state.context.fleet.network.transforms.values[tenant(request)]
     return values.get(wanted) or next((each for each in values.values() if each.name == wanted), None)
 
 
 def _named(state: State, request: Request) -> Value:
-    if not (value := _find(state, request.path_params["secret"])):
+    if not (value := _find(state, request, request.path_params["secret"])):
         raise NotFound("there is no such secret")
     return value
 
@@ -65,7 +66,7 @@ async def _enforce(state: State) -> None:
 
     async def enforce(sandbox_id: str) -> None:
         with suppress(NotFound):
-            await fleet.network.enforce(fleet.get(sandbox_id).record)
+            await fleet.network.enforce(fleet.by_id(sandbox_id).record)
 
     await asyncio.gather(*map(enforce, fleet.network.transforms.users()))
     await fleet.ledger.database.sync()
@@ -74,8 +75,10 @@ async def _enforce(state: State) -> None:
 @routes.on("POST /secrets")
 async def create(state: State, request: Request) -> Response:
     wanted, now = await body(request, _New), time.time()
-    if _find(state, wanted.name):
+    if _find(state, request, wanted.name):
         raise Conflict(f"a secret named {wanted.name!r} exists already")
+    fleet = state.context.fleet
+    fleet.quotas.require(tenant(request), secrets=fleet.network.count_secrets(tenant(request)) + 1)
     value = Value(
         id=random_id("sec"),
         name=wanted.name,
@@ -86,14 +89,14 @@ async def create(state: State, request: Request) -> Response:
         created_at=now,
         updated_at=now,
     )
-    state.context.fleet.network.transforms.put_value(value)
+    state.context.fleet.network.transforms.put_value(tenant(request), value)
     await _enforce(state)
     return reply(_view(value), 201)
 
 
 @routes.on("GET /secrets")
 async def listing(state: State, request: Request) -> Response:
-    values = list(state.context.fleet.network.transforms.values.values())
+    values = list(state.context.fleet.network.transforms.values[tenant(request)].values())
     return query(request, views.Paged).reply(values, lambda value: (value.created_at, value.id), _view)
 
 
@@ -107,13 +110,13 @@ async def update(state: State, request: Request) -> Response:
     wanted, old = await body(request, _Update), _named(state, request)
     metadata = old.metadata if wanted.metadata is None else wanted.metadata
     change = {"text": wanted.value, "version": old.version + 1, "metadata": metadata, "updated_at": time.time()}
-    state.context.fleet.network.transforms.put_value(value := old.model_copy(update=change))
+    state.context.fleet.network.transforms.put_value(tenant(request), value := old.model_copy(update=change))
     await _enforce(state)
     return reply(_view(value))
 
 
 @routes.on("DELETE /secrets/{secret}")
 async def delete(state: State, request: Request) -> Response:
-    state.context.fleet.network.transforms.remove_value(_named(state, request))
+    state.context.fleet.network.transforms.remove_value(tenant(request), _named(state, request))
     await _enforce(state)
     return no_content()

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from podbay.api import ingress
+from podbay.api.context import tenant
 from podbay.api.fields import timestamp
 from podbay.api.responses import reply
 from podbay.e2b import views
@@ -67,10 +68,10 @@ async def take(state: State, request: Request) -> Response:
     if not wanted.memory or name.startswith("snap_"):
         raise InvalidRequest("a snapshot always has the sandbox's memory, and its name cannot start with snap_")
     with sandbox.in_use():
-        if not fleet.snapshots.ledger.find(name):
+        if not fleet.snapshots.ledger.find(tenant(request), name):
             return reply(_view(await sandbox.snapshot(name)), 201)
         unnamed = await sandbox.snapshot(kind=Kind.FORK)
-    fleet.remove_snapshot(fleet.snapshots.get(name))
+    fleet.remove_snapshot(fleet.snapshots.get(tenant(request), name))
     named = fleet.snapshots.copy(unnamed, sandbox.id, Kind.MANUAL, name)
     await fleet.ledger.database.sync()
     return reply(_view(named), 201)
@@ -81,7 +82,7 @@ async def listing(state: State, request: Request) -> Response:
     wanted = query(request, _Filter)
     found = [
         each
-        for each in state.context.fleet.snapshots.ledger.listing(None, named=True)
+        for each in state.context.fleet.snapshots.ledger.listing(named_by=tenant(request))
         if wanted.sandbox in (None, each.sandbox_id, ingress.label(each.sandbox_id))
         and (wanted.name is None or views.template(wanted.name) == each.name)
     ]
@@ -93,7 +94,7 @@ async def delete(state: State, request: Request) -> Response:
     fleet, name = state.context.fleet, views.template(request.path_params["name"])
     if fleet.catalog.knows(name):
         raise InvalidRequest(f"{name} is built in")
-    fleet.remove_snapshot(fleet.snapshots.get(name))
+    fleet.remove_snapshot(fleet.snapshots.get(tenant(request), name))
     return no_content()
 
 
@@ -101,7 +102,7 @@ async def delete(state: State, request: Request) -> Response:
 async def exists(state: State, request: Request) -> Response:
     fleet, name = state.context.fleet, views.template(request.path_params["name"])
     if not fleet.catalog.knows(name):
-        fleet.snapshots.get(name)
+        fleet.snapshots.get(tenant(request), name)
     return reply({"templateID": name, "public": False})
 
 

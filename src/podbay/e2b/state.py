@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from starlette.requests import Request
 
 from podbay.api import ingress
-from podbay.api.context import Context
+from podbay.api.context import Context, find
 from podbay.errors import Conflict, NotFound
 from podbay.sandboxes import lifecycle
 from podbay.sandboxes.deadlines import Action, Deadline
@@ -88,18 +88,22 @@ class State:
         """A sandbox that sleeps only because it is idle is running, as far as these clients can tell."""
         return self.context.deadlines.has_passed(sandbox)
 
-    def find(self, reference: str) -> Sandbox:
-        sandbox = ingress.find(self.context.fleet, reference)
+    @staticmethod
+    def _alive(sandbox: Sandbox) -> Sandbox:
         if has_ended(sandbox):
             raise NotFound(f"the sandbox has ended: {sandbox.record.failure or 'it was deleted'}")
         return sandbox
 
-    def named(self, request: Request) -> Sandbox:
-        return self.find(request.path_params["sandbox"])
+    def owned(self, request: Request, reference: str) -> Sandbox:
+        """One of the caller's, even if it has failed."""
+        return find(request, ingress.whole_id(reference))
+
+    def named(self, request: Request, reference: str | None = None) -> Sandbox:
+        return self._alive(self.owned(request, reference or request.path_params["sandbox"]))
 
     def addressed(self, request: Request) -> Sandbox:
         try:
-            return self.find(request.scope["target"].sandbox)
+            return self._alive(self.context.fleet.by_id(ingress.whole_id(request.scope["target"].sandbox)))
         except NotFound as error:
             raise gone(error) from None
 

@@ -11,6 +11,7 @@ from podbay import wire
 from podbay.errors import InvalidRequest
 from podbay.machine.channel import Channel
 from podbay.sandboxes import revival
+from podbay.sandboxes.capacity import Claim
 from podbay.sandboxes.guest_data import parse
 from podbay.sandboxes.host import Host
 from podbay.sandboxes.sandbox import Sandbox
@@ -59,7 +60,7 @@ def compare(before: Inventory, after: Inventory) -> list[Difference]:
 
 async def _inventory_of(host: Host, snapshot: SnapshotRecord, folder: Path) -> Inventory:
     about, hold = About.model_validate(snapshot.about), None
-    with host.capacity.admit(about.shape):
+    async with host.capacity.admit(Claim(snapshot.tenant, about.shape, folder.name)):
         if await revival.obstacle(host, about):
             await revival.lay_disk(host, snapshot, folder)
             vm, _ = await revival.boot(host, revival.pinned(about.template, about.template_digest), about.shape, folder)

@@ -23,7 +23,7 @@ class Facets(Generic[F]):
     def __init__(self, fleet: Fleet, kind: str, model: type[F]) -> None:
         self._ledger, self._kind = FacetLedger(fleet.ledger.database), kind
         stored = self._ledger.of_kind(kind).items()
-        self._values = WeakKeyDictionary({fleet.get(owner): model.model_validate(value) for owner, value in stored})
+        self._values = WeakKeyDictionary({fleet.by_id(owner): model.model_validate(value) for owner, value in stored})
 
     def get(self, sandbox: Sandbox) -> F | None:
         return self._values.get(sandbox)

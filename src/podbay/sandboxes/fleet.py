@@ -17,19 +17,21 @@ from podbay.gateway import Policy, Secret
 from podbay.ids import ordered_id, random_id
 from podbay.machine.driver import Shape
 from podbay.sandboxes import migration, recovery, revival
-from podbay.sandboxes.capacity import Capacity
+from podbay.sandboxes.capacity import Capacity, Claim
+from podbay.sandboxes.events import Events
 from podbay.sandboxes.history import explain
 from podbay.sandboxes.host import Host
 from podbay.sandboxes.lifecycle import LIVE, State
 from podbay.sandboxes.network import Access, Network
 from podbay.sandboxes.pool import Pool
+from podbay.sandboxes.quotas import Quotas
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.settings import Settings
 from podbay.snapshots.formats import About
 from podbay.snapshots.library import Library
 from podbay.snapshots.retention import Kind
 from podbay.store.ledger import Ledger
-from podbay.store.records import Metadata, OperationRecord, SandboxRecord, SnapshotRecord
+from podbay.store.records import TENANT, Metadata, OperationRecord, SandboxRecord, SnapshotRecord
 from podbay.templates.catalog import Catalog
 from podbay.templates.origins import SMALLEST_DISK_MIB
 
@@ -51,6 +53,7 @@ class Order:
     ephemeral: bool = False
     access: Access = field(default_factory=Access)
     habits: dict[str, Any] = field(default_factory=dict)
+    tenant: str = TENANT
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,9 @@ class Created:
 
 
 def operation_on(record: SandboxRecord, verb: str, started: float) -> OperationRecord:
-    return OperationRecord(ordered_id("op"), f"{verb}_sandbox", record.id, record.state, started, time.time())
+    return OperationRecord(
+        ordered_id("op"), f"{verb}_sandbox", record.id, record.state, started, time.time(), record.tenant
+    )
 
 
 def fit(shape: Shape) -> Shape:
@@ -70,7 +75,7 @@ def fit(shape: Shape) -> Shape:
 
 def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> SandboxRecord:
     now = time.time()
-    wishes = {name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits")}
+    wishes = {name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits", "tenant")}
     columns = wishes | vars(order.shape) | order.access.as_columns() | machine
     return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
 
@@ -81,9 +86,11 @@ class Fleet:
     ) -> None:
         folder.mkdir(exist_ok=True)
         self.ledger, self.catalog, self.network, self.snapshots = ledger, catalog, network, snapshots
-        self.capacity = Capacity(folder, settings.limits, lambda: self.running)
+        self.quotas, self.events = Quotas(ledger.database, settings.quota), Events()
+        ledger.on_state = self.events.announce
+        self.capacity = Capacity(folder, settings.limits, self.quotas, lambda: (each.record for each in self.all()))
         self.pool = Pool(folder, settings.pool, self.capacity, network)
-        self.host = Host(folder, settings, ledger, catalog, network, snapshots, self.capacity)
+        self.host = Host(folder, settings, ledger, catalog, network, snapshots, self.capacity, self.quotas)
         self._sandboxes: dict[str, Sandbox] = {}
         self._to_boot: list[Sandbox] = []
 
@@ -95,40 +102,49 @@ class Fleet:
     def all(self) -> list[Sandbox]:
         return list(self._sandboxes.values())
 
-    def get(self, reference: str) -> Sandbox:
-        """Find a sandbox by its id, the start of its id, or its name."""
-        if sandbox := self._sandboxes.get(reference):
+    def usage(self, tenant: str) -> dict[str, int]:
+        """What a tenant has, under the names of its quota."""
+        snapshots = self.snapshots.ledger.count(tenant, Kind.MANUAL)
+        return self.capacity.usage(tenant) | {"snapshots": snapshots, "secrets": self.network.count_secrets(tenant)}
+
+    def by_id(self, sandbox_id: str) -> Sandbox:
+        """Whoever's it is. This is for a caller that holds a token of that sandbox, or is the server."""
+        if sandbox := self._sandboxes.get(sandbox_id):
             return sandbox
-        found = self.ledger.find_sandboxes(reference) if reference != "sbx_" else []
+        raise NotFound(f"there is no sandbox {sandbox_id!r}")
+
+    def get(self, tenant: str, reference: str) -> Sandbox:
+        """Find one of a tenant's sandboxes by its id, the start of its id, or its name."""
+        if (sandbox := self._sandboxes.get(reference)) and sandbox.tenant == tenant:
+            return sandbox
+        found = self.ledger.find_sandboxes(tenant, reference) if reference != "sbx_" else []
         if len(found) > 1:
             raise InvalidRequest(f"more than one sandbox's id starts with {reference}")
         if not found:
             raise NotFound(f"there is no sandbox {reference!r}")
         return self._sandboxes[found[0].id]
 
-    def is_ready(self, template: str, shape: Shape) -> bool:
-        return self._as_snapshot(template) is not None or self.catalog.is_ready(template, shape)
+    def is_ready(self, order: Order) -> bool:
+        return self._as_snapshot(order) is not None or self.catalog.is_ready(order.template, order.shape)
 
-    def _as_snapshot(self, template: str) -> SnapshotRecord | None:
-        reference = template.removesuffix(":latest")
-        return (
-            None
-            if self.catalog.knows(template) or not self.snapshots.ledger.find(reference)
-            else self.snapshots.get(reference)
-        )
+    def _as_snapshot(self, order: Order) -> SnapshotRecord | None:
+        reference = order.template.removesuffix(":latest")
+        if self.catalog.knows(order.template) or not self.snapshots.ledger.find(order.tenant, reference):
+            return None
+        return self.snapshots.get(order.tenant, reference)
 
-    def _require_free_name(self, name: str | None) -> None:
-        if name is not None and self.ledger.find_sandboxes(name):
-            raise Conflict(f"a sandbox named {name!r} exists already", field="name")
+    def _require_free_name(self, order: Order) -> None:
+        if order.name is not None and self.ledger.find_sandboxes(order.tenant, order.name):
+            raise Conflict(f"a sandbox named {order.name!r} exists already", field="name")
 
     async def create(self, order: Order) -> Created:
         started = time.time()
-        self._require_free_name(order.name)
-        if snapshot := self._as_snapshot(order.template):
+        self._require_free_name(order)
+        if snapshot := self._as_snapshot(order):
             (sandbox,) = await self._copy(snapshot, {random_id("sbx"): order})
             return self._made(sandbox, "create", started)
         self.capacity.require_possible(order.shape)
-        with self.capacity.admit(order.shape):
+        async with self.capacity.admit(Claim(order.tenant, order.shape)):
             origin = await self.catalog.origin(order.template, order.shape)
             fresh = await self.pool.take(origin)
         machine = {"runtime": origin.driver.name, "kit": origin.driver.jail.kit.id, "base": origin.saved.name}
@@ -155,18 +171,21 @@ class Fleet:
         """Live copies of a sandbox as it is, or as it was at one of its snapshots. They get its rules of today."""
         if snapshot and snapshot.sandbox_id != parent.id:
             raise NotFound(f"{snapshot.id} is a snapshot of another sandbox")
-        self.capacity.require_room(parent.shape, count)
-        snapshot = snapshot or await parent.snapshot(kind=Kind.FORK)
+        if not snapshot:
+            await self.capacity.make_room(Claim(parent.tenant, parent.shape), count)
+            snapshot = await parent.snapshot(kind=Kind.FORK)
         record = parent.record
         access = Access(Policy.parse(**record.network), tuple(record.secrets))
-        order = Order(env=record.env, metadata=record.metadata, access=access, habits=record.habits)
+        order = Order(
+            env=record.env, metadata=record.metadata, access=access, habits=record.habits, tenant=record.tenant
+        )
         return await self._copy(snapshot, {random_id("sbx"): order for _ in range(count)})
 
     async def receive(self, order: Order, source: AsyncIterable[bytes]) -> Created:
         """Import a sandbox."""
         started, sandbox_id = time.time(), random_id("sbx")
-        self._require_free_name(order.name)
-        snapshot = await migration.receive(self.host, sandbox_id, source)
+        self._require_free_name(order)
+        snapshot = await migration.receive(self.host, order.tenant, sandbox_id, source)
         (sandbox,) = await self._copy(snapshot, {sandbox_id: order})
         return self._made(sandbox, "restore", started)
 
@@ -186,11 +205,12 @@ class Fleet:
             )
             for each, order in orders.items()
         ]
-        self.capacity.require_room(about.shape, len(records))
-        self.ledger.add_sandboxes(records)
-        copies = [self._enrol(record) for record in records]
+        copies: list[Sandbox] = []
         try:
             with self.snapshots.borrow(snapshot), ExitStack() as stack:
+                await self.capacity.make_room(Claim(snapshot.tenant, about.shape), len(records))
+                self.ledger.add_sandboxes(records)
+                copies += map(self._enrol, records)
                 for copy in copies:
                     stack.enter_context(copy.in_use())
                     copy.folder.mkdir()
@@ -232,23 +252,29 @@ class Fleet:
             await self.network.enforce(sandbox.record)
         await self.ledger.database.sync()
 
-    async def set_secret(self, secret: Secret) -> None:
-        self.network.vault.put(secret)
-        await asyncio.gather(*(self.network.enforce(each.record) for each in self._holders(secret.name)))
+    async def set_secret(self, tenant: str, secret: Secret) -> None:
+        if secret.name not in self.network.vault.kept[tenant]:
+            self.quotas.require(tenant, secrets=self.network.count_secrets(tenant) + 1)
+        self.network.vault.put(tenant, secret)
+        await asyncio.gather(*(self.network.enforce(each.record) for each in self._holders(tenant, secret.name)))
         await self.ledger.database.sync()
 
-    async def remove_secret(self, name: str) -> None:
+    async def remove_secret(self, tenant: str, name: str) -> None:
         """Its holders lose it for good: a later secret of the same name is not theirs."""
-        self.network.vault.get(name)
-        holders = [sandbox.record for sandbox in self._holders(name)]
+        self.network.vault.get(tenant, name)
+        holders = [sandbox.record for sandbox in self._holders(tenant, name)]
         for record in holders:
             self.ledger.update_sandbox(record, secrets=[each for each in record.secrets if each != name])
-        self.network.vault.remove(name)
+        self.network.vault.remove(tenant, name)
         await asyncio.gather(*map(self.network.enforce, holders))
         await self.ledger.database.sync()
 
-    def _holders(self, secret: str) -> list[Sandbox]:
-        return [sandbox for sandbox in self._sandboxes.values() if secret in sandbox.record.secrets]
+    def _holders(self, tenant: str, secret: str) -> list[Sandbox]:
+        return [
+            sandbox
+            for sandbox in self._sandboxes.values()
+            if sandbox.tenant == tenant and secret in sandbox.record.secrets
+        ]
 
     def remove_snapshot(self, snapshot: SnapshotRecord) -> None:
         if snapshot.id in self._pinned():

@@ -72,7 +72,9 @@ class History:
                         memory.insert(0, disk.contents(mapped, also=library.base_memory(about.base)))
                         stack.enter_context(memory[0].file)
                     parts = (taken.state, memory, taken.disk)
-                    snapshot = await library.save(sandbox.id, kind, name, about, parts, head, taken.pause)
+                    snapshot = await library.save(
+                        sandbox.tenant, sandbox.id, kind, name, about, parts, head, taken.pause
+                    )
                 if inherited:
                     try:
                         await inherited
@@ -97,7 +99,9 @@ class History:
         about, files = await self._describe(with_memory=False), disk.contents(self._sandbox.folder / "disk")
         try:
             with files.file:
-                snapshot = await self._host.snapshots.save(self._sandbox.id, kind, name, about, (b"", [], files), None)
+                snapshot = await self._host.snapshots.save(
+                    self._sandbox.tenant, self._sandbox.id, kind, name, about, (b"", [], files), None
+                )
         except OSError as error:
             raise explain(error, "the snapshot could not be taken") from error
         await self._host.ledger.database.sync()

@@ -12,6 +12,7 @@ from podbay.ids import random_id
 from podbay.machine.threads import in_thread
 from podbay.sandboxes.capacity import Capacity
 from podbay.sandboxes.network import Network
+from podbay.sandboxes.quotas import Quotas
 from podbay.settings import Settings
 from podbay.snapshots.library import Library
 from podbay.store.ledger import Ledger
@@ -27,6 +28,7 @@ class Host:
     network: Network
     snapshots: Library
     capacity: Capacity
+    quotas: Quotas
 
     def in_scratch(self) -> bool:
         return any(self.folder.glob("tmp_*"))

@@ -45,6 +45,8 @@ class Keeper:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._settings = fleet, fleet.host.settings
         self._watches: dict[str, _Watch] = {}
+        self._reclaiming: set[str] = set()
+        fleet.capacity.reclaim = self._reclaim
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -61,6 +63,33 @@ class Keeper:
                     elif now - watch.looked_at >= self._interval(sandbox) and (not watch.chore or watch.chore.done()):
                         watch.chore = group.create_task(self._tend(sandbox, watch))
 
+    async def relieve(self) -> None:
+        """Guests grow after they have been let in."""
+        while self._fleet.capacity.memory_shortage() and await self._reclaim():
+            pass
+
+    async def _reclaim(self) -> bool:
+        """Suspend the sandbox that has been idle for longest, ahead of its time. Returns whether there was one."""
+        watched = [(each, self._watches[each.id]) for each in self._fleet.all() if each.id in self._watches]
+        for sandbox, watch in sorted(watched, key=lambda pair: max(pair[0].used_at, pair[1].active_at)):
+            if sandbox.id not in self._reclaiming and self._can_spare(sandbox, watch):
+                self._reclaiming.add(sandbox.id)
+                try:
+                    with suppress(PodbayError, TimeoutError):
+                        await self._look(sandbox, watch)
+                        if self._can_spare(sandbox, watch):
+                            await sandbox.suspend(if_unused=True)
+                            log.info("%s is idle, and is suspended to make room", sandbox.id)
+                            return True
+                finally:
+                    self._reclaiming.remove(sandbox.id)
+        return False
+
+    def _can_spare(self, sandbox: Sandbox, watch: _Watch) -> bool:
+        if sandbox.clients or sandbox.record.state not in LIVE or sandbox.record.habits.get("idle_action") == "none":
+            return False
+        return time.monotonic() - max(watch.active_at, sandbox.used_at) >= self._settings.limits.reclaim_idle
+
     def _begin(self, sandbox: Sandbox, now: float) -> _Watch:
         """At a random point of its interval, so that sandboxes that began together are not snapshotted together."""
         return _Watch(now - random.random() * self._interval(sandbox), now)
@@ -75,7 +104,7 @@ class Keeper:
         return float(sandbox.record.habits.get("idle_timeout", self._settings.idle_suspend))
 
     def _interval(self, sandbox: Sandbox) -> float:
-        return min(self._settings.snapshots.every, self._idle_timeout(sandbox) / 3)
+        return min(self._settings.snapshots.every, self._idle_timeout(sandbox) / 3, self._settings.limits.reclaim_idle)
 
     async def _delete(self, sandbox: Sandbox, why: str) -> None:
         log.info("%s is deleted: %s", sandbox.id, why)

@@ -34,7 +34,7 @@ async def export(host: Host, snapshot: SnapshotRecord) -> AsyncGenerator[bytes]:
                 yield piece
 
 
-async def receive(host: Host, sandbox_id: str, source: AsyncIterable[bytes]) -> SnapshotRecord:
+async def receive(host: Host, tenant: str, sandbox_id: str, source: AsyncIterable[bytes]) -> SnapshotRecord:
     """Store an exported sandbox as a snapshot of the one that is about to be made from it."""
     async with host.scratch() as folder:
         with (folder / "upload").open("wb") as upload:
@@ -52,7 +52,7 @@ async def receive(host: Host, sandbox_id: str, source: AsyncIterable[bytes]) -> 
         memory, files = disk.contents(folder / "memory", also=origin.saved / "memory"), disk.contents(folder / "disk")
         with closing(memory.file), closing(files.file):
             parts = ((folder / "state").read_bytes(), [memory] if about.runtime else [], files)
-            return await host.snapshots.save(sandbox_id, Kind.FORK, None, about, parts, None)
+            return await host.snapshots.save(tenant, sandbox_id, Kind.FORK, None, about, parts, None)
 
 
 async def _keep_image(host: Host, about: About, image: Path) -> None:

@@ -44,32 +44,33 @@ class Network:
     async def __aexit__(self, *error: object) -> None:
         await self.gateway.__aexit__(*error)
 
-    def access(self, policy: Policy, secrets: Sequence[str]) -> Access:
+    def access(self, tenant: str, policy: Policy, secrets: Sequence[str]) -> Access:
         variables: dict[str, str] = {}
         for name in secrets:
-            variable = self.vault.get(name).secret.env
+            variable = self.vault.get(tenant, name).secret.env
             if variables.setdefault(variable, name) != name:
                 raise InvalidRequest(
                     f"the secrets {variables[variable]} and {name} both use ${variable}", field="secrets"
                 )
         return Access(policy, tuple(variables.values()))
 
-    def policy(self, allow: Sequence[str], deny: Sequence[str], network: str | None) -> Policy:
+    def policy(self, tenant: str, allow: Sequence[str], deny: Sequence[str], network: str | None) -> Policy:
         named = any(rule.startswith("@") for rule in (*allow, *deny))
-        return Policy.parse(allow, deny, network, self.rule_sets() if named else None)
+        return Policy.parse(allow, deny, network, self.rule_sets(tenant) if named else None)
 
-    def rule_sets(self) -> dict[str, Sequence[str]]:
-        return {**self._ledger.rule_sets(), **self._settings.rule_sets}
+    def rule_sets(self, tenant: str) -> dict[str, Sequence[str]]:
+        return {**self._ledger.rule_sets(tenant), **self._settings.rule_sets}
 
-    def save_rule_set(self, name: str, rules: Sequence[str] | None) -> None:
+    def save_rule_set(self, tenant: str, name: str, rules: Sequence[str] | None) -> None:
         """Save one, or with None remove it. Sandboxes that were given it keep the rules as they were then."""
         if name in self._settings.rule_sets:
             raise Conflict(f"the rule set {name!r} is the operator's, in config.toml")
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
             raise InvalidRequest("a rule set's name is 1 to 64 letters, digits, '_', '.' or '-'", field="name")
-        if rules is None and name not in self.rule_sets():
+        if rules is None and name not in self.rule_sets(tenant):
             raise NotFound(f"there is no rule set {name!r}")
-        self._ledger.put_rule_set(name, None if rules is None else self.policy(rules, (), None).as_json()["allow"])
+        allowed = None if rules is None else self.policy(tenant, rules, (), None).as_json()["allow"]
+        self._ledger.put_rule_set(tenant, name, allowed)
 
     def attach(self, sandbox_id: str, vm: Vm) -> None:
         """Serve a VM, in place of any earlier one of this sandbox. Nothing is allowed until `enforce`."""
@@ -89,11 +90,15 @@ class Network:
         if record.id in self._attached:
             allowed = self.audit.read(lookups_of, allowed=True) if lookups_of else []
             names = [decision.host for _, decision in allowed if decision.kind == "dns"]
-            policy, transforms = Policy.parse(**record.network), self.transforms.resolved(record.id)
+            policy, transforms = Policy.parse(**record.network), self.transforms.resolved(record.tenant, record.id)
             await self.gateway.update(record.id, policy, self._secrets(record), lookups=names, transforms=transforms)
+
+    def count_secrets(self, tenant: str) -> int:
+        return len(self.vault.kept[tenant]) + len(self.transforms.values[tenant])
 
     def placeholders(self, record: SandboxRecord) -> dict[str, str]:
         return {secret.env: secret.placeholder for secret in self._secrets(record)}
 
     def _secrets(self, record: SandboxRecord) -> list[Secret]:
-        return [self.vault.kept[name].secret for name in record.secrets if name in self.vault.kept]
+        kept = self.vault.kept[record.tenant]
+        return [kept[name].secret for name in record.secrets if name in kept]

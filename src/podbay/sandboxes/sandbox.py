@@ -17,6 +17,7 @@ from podbay.machine.driver import MIB, Shape
 from podbay.machine.threads import in_thread
 from podbay.machine.vm import Vm, identity
 from podbay.sandboxes import lifecycle, revival
+from podbay.sandboxes.capacity import Claim
 from podbay.sandboxes.commands import Commands
 from podbay.sandboxes.files import Files
 from podbay.sandboxes.history import History, explain
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 class Sandbox:
     def __init__(self, record: SandboxRecord, host: Host) -> None:
-        self.id = record.id
+        self.id, self.tenant = record.id, record.tenant
         self.record = record
         self.folder = host.folder / record.id
         self.vm: Vm | None = None
@@ -159,7 +160,9 @@ class Sandbox:
         async with self._making("stop"):
             await self._suspend(Kind.SUSPEND)
             if self.record.resume_from:
-                with self._host.snapshots.borrow(snapshot := self._host.snapshots.get(self.record.resume_from)):
+                with self._host.snapshots.borrow(
+                    snapshot := self._host.snapshots.get(self.tenant, self.record.resume_from)
+                ):
                     await revival.lay_disk(self._host, snapshot, self.folder)
             self._move("stop", resume_from=None)
             self._lose_processes(Conflict("the sandbox was stopped", reason="processes_lost"))
@@ -175,11 +178,13 @@ class Sandbox:
         library = self._host.snapshots
         async with self._changing:
             lifecycle.after(self.record.state, "roll back")
-            library.require_free_name(name)
+            library.require_free_name(self.tenant, name)
+            if kind == Kind.MANUAL:
+                self._host.quotas.require(self.tenant, snapshots=library.ledger.count(self.tenant, kind) + 1)
             if name and self._host.catalog.knows(name):
                 raise Conflict(f"there is a template named {name!r}", field="name")
             if self.record.resume_from:
-                snapshot = library.copy(library.get(self.record.resume_from), self.id, kind, name)
+                snapshot = library.copy(library.get(self.tenant, self.record.resume_from), self.id, kind, name)
                 await self._host.ledger.database.sync()
                 return snapshot
             if not (self.vm and self.record.state in LIVE):
@@ -195,7 +200,7 @@ class Sandbox:
         with library.borrow(target):
             async with self._making("roll back"):
                 if self.record.resume_from:
-                    undo = library.copy(library.get(self.record.resume_from), self.id, Kind.UNDO, None)
+                    undo = library.copy(library.get(self.tenant, self.record.resume_from), self.id, Kind.UNDO, None)
                 else:
                     undo = await self._suspend(Kind.UNDO) or await self.history.take_files(Kind.UNDO, None)
                 self._move("roll back", resume_from=self.record.resume_from or undo.id, failure=None)
@@ -241,7 +246,9 @@ class Sandbox:
             if self.record.state == State.PAUSED:
                 self._move("wake")
         else:
-            await self._start(self._host.snapshots.get(self.record.resume_from) if self.record.resume_from else None)
+            await self._start(
+                self._host.snapshots.get(self.tenant, self.record.resume_from) if self.record.resume_from else None
+            )
 
     async def start_as_copy(self, snapshot: SnapshotRecord) -> None:
         """If it has siblings, their memory has been laid already."""
@@ -253,7 +260,7 @@ class Sandbox:
         try:
             if self.vm:  # one that has failed may not have gone yet
                 await self.vm.destroy()
-            with self._host.capacity.admit(self.shape):
+            async with self._host.capacity.admit(Claim(self.tenant, self.shape, self.id)):
                 await self._revive(snapshot, is_copy)
         except BaseException as error:
             self._host.network.detach(self.id)
@@ -325,8 +332,7 @@ class Sandbox:
                     await in_thread(shutil.rmtree, self.folder)
                 library = self._host.snapshots
                 library.remove([each for each in library.ledger.listing(self.id) if each.name is None])
-                self._host.ledger.remove_sandbox(self.id)
-                self.record.state = lifecycle.after(self.record.state, "forget")
+                self._host.ledger.remove_sandbox(self.record, lifecycle.after(self.record.state, "forget"))
                 self._announce_gone()
 
     async def release(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, Field
@@ -37,23 +38,25 @@ class Value(BaseModel):
 class Transforms:
     def __init__(self, database: Database, vault: Vault) -> None:
         self._facets, self._ledger, self._vault = FacetLedger(database), ValueLedger(database), vault
-        stored = self._ledger.all().items()
-        self.values = {key: Value.model_validate_json(vault.unseal(key, sealed)) for key, sealed in stored}
+        self.values = defaultdict[str, dict[str, Value]](dict)
+        """For each tenant, by id."""
+        for tenant, key, sealed in self._ledger.all():
+            self.values[tenant][key] = Value.model_validate_json(vault.unseal(f"{tenant}/{key}", sealed))
 
-    def put_value(self, value: Value) -> None:
-        self._ledger.put(value.id, self._vault.seal(value.id, value.model_dump_json().encode()))
-        self.values[value.id] = value
+    def put_value(self, tenant: str, value: Value) -> None:
+        self._ledger.put(tenant, value.id, self._vault.seal(f"{tenant}/{value.id}", value.model_dump_json().encode()))
+        self.values[tenant][value.id] = value
 
-    def remove_value(self, value: Value) -> None:
-        self._ledger.put(value.id, None)
-        del self.values[value.id]
+    def remove_value(self, tenant: str, value: Value) -> None:
+        self._ledger.put(tenant, value.id, None)
+        del self.values[tenant][value.id]
 
     def users(self) -> list[str]:
         """The ids of the sandboxes that have any."""
         return list(self._facets.of_kind(_KIND))
 
-    def check(self, templates: Templates) -> None:
-        known = {value.reference for value in self.values.values()}
+    def check(self, tenant: str, templates: Templates) -> None:
+        known = {value.reference for value in self.values[tenant].values()}
         for host, headers in templates.items():
             Transform.parse(host, {name: "x".join(pieces[::2]) for name, pieces in headers.items()}, {})
             for reference in (each for pieces in headers.values() for each in pieces[1::2] if each not in known):
@@ -68,12 +71,12 @@ class Transforms:
         found: Templates = json.loads(self._vault.unseal(sandbox_id, base64.b64decode(sealed))) if sealed else {}
         return found
 
-    def resolved(self, sandbox_id: str) -> list[Transform]:
-        return [self._resolve(host, headers) for host, headers in self.templates(sandbox_id).items()]
+    def resolved(self, tenant: str, sandbox_id: str) -> list[Transform]:
+        return [self._resolve(tenant, host, headers) for host, headers in self.templates(sandbox_id).items()]
 
-    def _resolve(self, host: str, headers: Mapping[str, Sequence[str]]) -> Transform:
+    def _resolve(self, tenant: str, host: str, headers: Mapping[str, Sequence[str]]) -> Transform:
         """A header is left out when one of its values has been deleted, or could not be sent."""
-        usable = {each.reference: each for each in self.values.values() if each.text.isprintable()}
+        usable = {each.reference: each for each in self.values[tenant].values() if each.text.isprintable()}
         finished, secrets = dict[str, str](), dict[str, str]()
         for name, pieces in headers.items():
             if usable.keys() >= set(pieces[1::2]):

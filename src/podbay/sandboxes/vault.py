@@ -1,10 +1,11 @@
-"""Secrets at rest. Each is sealed together with its hosts, so editing the database cannot point one elsewhere."""
+"""Secrets at rest. Each is sealed together with its tenant and hosts, so editing the database cannot redirect one."""
 
 from __future__ import annotations
 
 import json
 import os
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -28,23 +29,26 @@ class Kept(NamedTuple):
 class Vault:
     def __init__(self, database: Database, key: bytes) -> None:
         self._ledger, self._cipher = NetworkLedger(database), AESGCM(key)
-        self.kept = {row.name: Kept(self._open(row), row.created_at, row.updated_at) for row in self._ledger.secrets()}
+        self.kept = defaultdict[str, dict[str, Kept]](dict)
+        """For each tenant, by name."""
+        for row in self._ledger.secrets():
+            self.kept[row.tenant][row.name] = Kept(self._open(row), row.created_at, row.updated_at)
 
-    def get(self, name: str) -> Kept:
-        if name not in self.kept:
+    def get(self, tenant: str, name: str) -> Kept:
+        if name not in self.kept[tenant]:
             raise NotFound(f"there is no secret {name!r}; `podbay secret set` stores one", field="secrets")
-        return self.kept[name]
+        return self.kept[tenant][name]
 
-    def put(self, secret: Secret) -> None:
-        now = time.time()
-        kept = Kept(secret, self.kept[secret.name].created_at if secret.name in self.kept else now, now)
-        sealed = self.seal(secret.name, json.dumps(secret.reveal()).encode())
-        self._ledger.put_secret(secret.name, SealedSecret(secret.name, sealed, kept.created_at, now))
-        self.kept[secret.name] = kept
+    def put(self, tenant: str, secret: Secret) -> None:
+        now, earlier = time.time(), self.kept[tenant].get(secret.name)
+        kept = Kept(secret, earlier.created_at if earlier else now, now)
+        sealed = self.seal(f"{tenant}/{secret.name}", json.dumps(secret.reveal()).encode())
+        self._ledger.put_secret(tenant, secret.name, SealedSecret(tenant, secret.name, sealed, kept.created_at, now))
+        self.kept[tenant][secret.name] = kept
 
-    def remove(self, name: str) -> None:
-        self._ledger.put_secret(name, None)
-        del self.kept[name]
+    def remove(self, tenant: str, name: str) -> None:
+        self._ledger.put_secret(tenant, name, None)
+        del self.kept[tenant][name]
 
     def seal(self, name: str, data: bytes) -> bytes:
         nonce = os.urandom(_NONCE)
@@ -60,4 +64,4 @@ class Vault:
             ) from None
 
     def _open(self, row: SealedSecret) -> Secret:
-        return Secret.parse(**json.loads(self.unseal(row.name, row.sealed)))
+        return Secret.parse(**json.loads(self.unseal(f"{row.tenant}/{row.name}", row.sealed)))

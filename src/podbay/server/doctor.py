@@ -17,7 +17,7 @@ from podbay.errors import PodbayError
 from podbay.machine import kit, launcher, runtimes
 from podbay.machine.driver import MIB, Shape
 from podbay.machine.jail import Jail, Plan
-from podbay.sandboxes.capacity import Capacity
+from podbay.sandboxes.capacity import Room
 from podbay.server import hardening
 from podbay.settings import Settings
 from podbay.templates import debian
@@ -89,7 +89,7 @@ def _room(home: Path, settings: Settings, prepared: bool) -> Finding:
         f"set-up needs {_SET_UP_MIB} MiB of disk, and {free} are free" if not prepared and free < _SET_UP_MIB else None
     )
     return _finding(
-        "room", tight or Capacity(folder, settings.limits).shortage(Shape()), f"{free // 1024} GiB of disk are free"
+        "room", tight or Room(folder, settings.limits).shortage(Shape()), f"{free // 1024} GiB of disk are free"
     )
 
 

@@ -114,7 +114,7 @@ async def _run(
         async with asyncio.TaskGroup() as group:
             serving = [group.create_task(http.serve([listener])) for http, listener in servers.items()]
             chores = [fleet.pool.keep_stocked(), _stock_base(fleet), _every(1, tend), _every(10, tidy)]
-            chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy()]
+            chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy(), _every(1, keeper.relieve)]
             chores += [gate.context.deadlines.keep(), _every(metrics.INTERVAL, gate.context.metrics.collect)]
             tasks = [group.create_task(chore) for chore in chores]
             gc.freeze()

@@ -92,7 +92,7 @@ class Writer:
         self.ids: set[bytes] = set()
         self.packs: set[str] = set()
         self.stored = 0
-        """The bytes that it has added to the store."""
+        """The compressed size of what it was given. Leaving out what the store had would tell of other tenants."""
         self._chunks = chunks
         self._frames: dict[bytes, bytes] = {}
 
@@ -102,7 +102,9 @@ class Writer:
         self.ids |= new
         if new:
             known = self._chunks.ledger.locate([*new])
-            await self.add_frames(await in_thread(self._compress, {id_: chunks[id_] for id_ in new}, known))
+            frames = await in_thread(self._compress, {id_: chunks[id_] for id_ in new}, known)
+            self.stored += sum(map(len, frames.values())) + sum(each.length for each in known if each.id not in frames)
+            await self.add_frames(frames)
 
     def _compress(self, chunks: dict[bytes, bytes], known: list[Location]) -> dict[bytes, bytes]:
         # A stored copy is relied on only if it reads back. One that does not is replaced, which mends its snapshots.
@@ -124,4 +126,3 @@ class Writer:
             self._chunks.ledger.place(
                 Location(id_, pack, start, len(frames[id_])) for id_, start in zip(frames, starts, strict=False)
             )
-            self.stored += len(data)

@@ -40,9 +40,9 @@ class Library:
     def base_memory(self, base: str) -> Path:
         return self._images / "machines" / base / "memory"
 
-    def get(self, reference: str) -> SnapshotRecord:
+    def get(self, tenant: str, reference: str) -> SnapshotRecord:
         """Find a snapshot by its id, the start of its id, or its name."""
-        found = self.ledger.find(reference)
+        found = self.ledger.find(tenant, reference)
         if len(found) > 1:
             raise InvalidRequest(f"more than one snapshot's id starts with {reference}")
         if not found:
@@ -52,7 +52,7 @@ class Library:
     def at(self, sandbox_id: str, moment: float) -> SnapshotRecord:
         """The last snapshot of a sandbox that was taken by `moment`."""
         for found in self.ledger.listing(sandbox_id, before=(moment, "~"), limit=1):
-            return self.get(found.id)
+            return self.get(found.tenant, found.id)
         raise NotFound("the sandbox has no snapshot as old as that")
 
     @contextmanager
@@ -66,10 +66,11 @@ class Library:
             self._borrowers[snapshot.id] -= 1
             if not self._borrowers[snapshot.id]:
                 del self._borrowers[snapshot.id], self._borrowed[snapshot.id]
-                self.has_garbage |= not self.ledger.find(snapshot.id)
+                self.has_garbage |= not self.ledger.find(snapshot.tenant, snapshot.id)
 
     async def save(
         self,
+        tenant: str,
         sandbox_id: str,
         kind: str,
         name: str | None,
@@ -104,6 +105,7 @@ class Library:
                     writer.stored,
                     pause,
                     taken_at,
+                    tenant,
                 )
                 self.ledger.add(record)
             except BaseException:
@@ -114,7 +116,16 @@ class Library:
     def copy(self, snapshot: SnapshotRecord, sandbox_id: str, kind: str, name: str | None) -> SnapshotRecord:
         """Another snapshot of the same instant, which takes no space."""
         copy = SnapshotRecord(
-            random_id("snap"), sandbox_id, kind, name, snapshot.about, snapshot.manifest, 0, 0, self.clock()
+            random_id("snap"),
+            sandbox_id,
+            kind,
+            name,
+            snapshot.about,
+            snapshot.manifest,
+            0,
+            0,
+            self.clock(),
+            snapshot.tenant,
         )
         self.ledger.add(copy)
         return copy
@@ -158,8 +169,8 @@ class Library:
             self.ledger.remove([snapshot.id for snapshot in snapshots])
             self.has_garbage = True
 
-    def require_free_name(self, name: str | None) -> None:
-        if name is not None and self.ledger.find(name):
+    def require_free_name(self, tenant: str, name: str | None) -> None:
+        if name is not None and self.ledger.find(tenant, name):
             raise Conflict(f"a snapshot named {name!r} exists already", field="name")
 
     def thin(self, sandbox_id: str, pinned: str | None) -> None:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, select, tuple_
 from sqlalchemy.exc import IntegrityError
 
 from podbay.errors import Conflict
-from podbay.store.database import Queries
-from podbay.store.records import TENANT, OperationRecord, ProcessRecord, SandboxRecord
+from podbay.store.database import Database, Queries
+from podbay.store.records import OperationRecord, ProcessRecord, SandboxRecord
 from podbay.store.schema import labels, operations, processes, replies, sandboxes
 
 _KEEP_REPLIES = 24 * 3600
@@ -24,11 +24,16 @@ _ADD_PROCESS, _ADD_REPLY = processes.insert(), replies.insert()
 _SET_SANDBOX = sandboxes.update().where(sandboxes.c.id == bindparam("target"))
 _ONE_PROCESS = (processes.c.sandbox_id == bindparam("within")) & (processes.c.id == bindparam("target"))
 _SET_PROCESS = processes.update().where(_ONE_PROCESS)
-_REPLY = select(replies).where(replies.c.tenant == TENANT, replies.c.key == bindparam("key"))
-_OWN = select(sandboxes).where(sandboxes.c.tenant == TENANT)
+_REPLY = select(replies).where(replies.c.tenant == bindparam("tenant"), replies.c.key == bindparam("key"))
+_OWN = select(sandboxes).where(sandboxes.c.tenant == bindparam("owner"))
 
 
 class Ledger(Queries):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self.on_state: Callable[[SandboxRecord], None] = lambda record: None
+        """Hears of each sandbox that is new, or in a new state."""
+
     def add_sandboxes(self, records: Sequence[SandboxRecord], operation: OperationRecord | None = None) -> None:
         pairs = [
             {"sandbox_id": record.id, "key": key, "value": value if isinstance(value, str) else json.dumps(value)}
@@ -44,11 +49,15 @@ class Ledger(Queries):
                     connection.execute(_ADD_LABELS, pairs)
         except IntegrityError:
             raise Conflict(f"a sandbox named {records[0].name!r} exists already", field="name") from None
+        for record in records:
+            self.on_state(record)
 
     def update_sandbox(self, record: SandboxRecord, **changes: object) -> None:
         """Change the record in memory even if the row cannot be, since it describes what has happened."""
-        changes["updated_at"] = time.time()
+        changes["updated_at"], before = time.time(), record.state
         vars(record).update(changes)
+        if record.state != before:
+            self.on_state(record)
         self._change(_SET_SANDBOX, {"target": record.id, **changes})
 
     def set_state(self, records: Sequence[SandboxRecord], state: str) -> None:
@@ -56,15 +65,18 @@ class Ledger(Queries):
         self._change(sandboxes.update().where(sandboxes.c.id.in_([record.id for record in records])), {"state": state})
         for record in records:
             record.state = state
+            self.on_state(record)
 
-    def remove_sandbox(self, sandbox_id: str) -> None:
-        self._change(sandboxes.delete().where(sandboxes.c.id == sandbox_id))
+    def remove_sandbox(self, record: SandboxRecord, last_state: str) -> None:
+        self._change(sandboxes.delete().where(sandboxes.c.id == record.id))
+        record.state = last_state
+        self.on_state(record)
 
-    def find_sandboxes(self, reference: str) -> list[SandboxRecord]:
+    def find_sandboxes(self, tenant: str, reference: str) -> list[SandboxRecord]:
         """Those with this name, or whose id starts this way. Two are enough to show that it is ambiguous."""
         by_id = sandboxes.c.id.between(reference, f"{reference}g")
         match = by_id if reference.startswith("sbx_") else sandboxes.c.name == reference
-        found = [SandboxRecord(**row) for row in self._rows(_OWN.where(match).limit(2))]
+        found = [SandboxRecord(**row) for row in self._rows(_OWN.where(match).limit(2), owner=tenant)]
         return [record for record in found if reference == record.name or record.id.startswith(reference)]
 
     def all_sandboxes(self) -> list[SandboxRecord]:
@@ -72,6 +84,7 @@ class Ledger(Queries):
 
     def list_sandboxes(
         self,
+        tenant: str,
         *,
         metadata: Sequence[tuple[str, str]],
         states: Sequence[str],
@@ -89,7 +102,7 @@ class Ledger(Queries):
             query = query.where(sandboxes.c.name == name)
         if before:
             query = query.where(tuple_(sandboxes.c.created_at, sandboxes.c.id) < before)
-        return [SandboxRecord(**row) for row in self._rows(query)]
+        return [SandboxRecord(**row) for row in self._rows(query, owner=tenant)]
 
     def add_process(self, record: ProcessRecord) -> None:
         self._change(_ADD_PROCESS, vars(record))
@@ -116,16 +129,16 @@ class Ledger(Queries):
     def add_operation(self, record: OperationRecord) -> None:
         self._change(_ADD_OPERATION, vars(record))
 
-    def find_operation(self, operation_id: str) -> OperationRecord | None:
-        rows = self._rows(select(operations).where(operations.c.id == operation_id, operations.c.tenant == TENANT))
+    def find_operation(self, tenant: str, operation_id: str) -> OperationRecord | None:
+        rows = self._rows(select(operations).where(operations.c.id == operation_id, operations.c.tenant == tenant))
         return OperationRecord(**rows[0]) if rows else None
 
-    def add_reply(self, key: str, fingerprint: str, reply: object) -> None:
-        row = {"tenant": TENANT, "key": key, "fingerprint": fingerprint, "reply": reply, "created_at": time.time()}
+    def add_reply(self, tenant: str, key: str, fingerprint: str, reply: object) -> None:
+        row = {"tenant": tenant, "key": key, "fingerprint": fingerprint, "reply": reply, "created_at": time.time()}
         self._change(_ADD_REPLY, row)
 
-    def find_reply(self, key: str) -> tuple[str, Any] | None:
-        rows = self._rows(_REPLY, key=key)
+    def find_reply(self, tenant: str, key: str) -> tuple[str, Any] | None:
+        rows = self._rows(_REPLY, tenant=tenant, key=key)
         return (rows[0]["fingerprint"], rows[0]["reply"]) if rows else None
 
     def expire(self, now: float) -> None:

@@ -10,11 +10,11 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from podbay.store.database import Queries
-from podbay.store.records import TENANT
 from podbay.store.schema import decisions, rule_sets, secrets
 
 
 class SealedSecret(NamedTuple):
+    tenant: str
     name: str
     sealed: bytes
     created_at: float
@@ -23,23 +23,22 @@ class SealedSecret(NamedTuple):
 
 class NetworkLedger(Queries):
     def secrets(self) -> list[SealedSecret]:
-        columns = [secrets.c[name] for name in SealedSecret._fields]
-        return [SealedSecret(**row) for row in self._rows(select(*columns).where(secrets.c.tenant == TENANT))]
+        return [SealedSecret(**row) for row in self._rows(select(secrets))]
 
-    def put_secret(self, name: str, secret: SealedSecret | None) -> None:
+    def put_secret(self, tenant: str, name: str, secret: SealedSecret | None) -> None:
         with self._transaction() as connection:
-            connection.execute(secrets.delete().where(secrets.c.tenant == TENANT, secrets.c.name == name))
+            connection.execute(secrets.delete().where(secrets.c.tenant == tenant, secrets.c.name == name))
             if secret:
-                connection.execute(secrets.insert(), {"tenant": TENANT, **secret._asdict()})
+                connection.execute(secrets.insert(), secret._asdict())
 
-    def rule_sets(self) -> dict[str, list[str]]:
-        return {row["name"]: row["rules"] for row in self._rows(select(rule_sets).where(rule_sets.c.tenant == TENANT))}
+    def rule_sets(self, tenant: str) -> dict[str, list[str]]:
+        return {row["name"]: row["rules"] for row in self._rows(select(rule_sets).where(rule_sets.c.tenant == tenant))}
 
-    def put_rule_set(self, name: str, rules: list[str] | None) -> None:
+    def put_rule_set(self, tenant: str, name: str, rules: list[str] | None) -> None:
         with self._transaction() as connection:
-            connection.execute(rule_sets.delete().where(rule_sets.c.tenant == TENANT, rule_sets.c.name == name))
+            connection.execute(rule_sets.delete().where(rule_sets.c.tenant == tenant, rule_sets.c.name == name))
             if rules is not None:
-                connection.execute(rule_sets.insert(), {"tenant": TENANT, "name": name, "rules": rules})
+                connection.execute(rule_sets.insert(), {"tenant": tenant, "name": name, "rules": rules})
 
     def add_decisions(self, sandbox_id: str, made: Sequence[dict[str, Any]], keep: int) -> None:
         """Keep about the newest `keep` that were allowed and as many that were not, so neither pushes out the other."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 TENANT = "default"
+"""The tenant of the server's own token."""
 NODE = "local"
 
 Metadata = dict[str, str | int | bool]
@@ -96,7 +97,7 @@ class SnapshotRecord:
     about: dict[str, Any]
     manifest: dict[str, Any]
     size_bytes: int
-    """What it added to the store."""
+    """What had changed since the one before, compressed."""
     pause: float
     created_at: float
     tenant: str = TENANT

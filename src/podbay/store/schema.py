@@ -169,3 +169,17 @@ header_values = Table(
     Column("id", Text, primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
 )
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("scopes", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    *(Column(name, Double) for name in ("expires_at", "revoked_at")),
+)
+
+quotas = Table("quotas", metadata, Column("tenant", Text, primary_key=True), Column("limits", JSON, nullable=False))
