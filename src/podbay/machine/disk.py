@@ -16,9 +16,13 @@ _FORMAT = ("-q", "-b4096", "-i16384", "-I256", "-m0", "-Jsize=16", "-Eassume_sto
 _FEATURES = "-Ohas_journal,extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize,meta_bg,^resize_inode"
 
 
-async def format_disk(kit: Kit, folder: Path, size_mib: int) -> None:
-    with (folder / "disk").open("wb") as disk:
+def blank(path: Path, size_mib: int) -> None:
+    with path.open("wb") as disk:
         disk.truncate(size_mib * MIB)
+
+
+async def format_disk(kit: Kit, folder: Path, size_mib: int) -> None:
+    blank(folder / "disk", size_mib)
     await kit.run(["/usr/sbin/mke2fs", *_FORMAT, _FEATURES, "/out/disk"], folder)
 
 

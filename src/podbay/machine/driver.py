@@ -127,6 +127,9 @@ class Patching(Driver):
 
     @abstractmethod
     async def restore_patched(
-        self, folder: Path, blueprint: Blueprint, memory: Path, state: bytes, pages: Awaitable[Pieces]
+        self, folder: Path, blueprint: Blueprint, memory: Path, contents: Awaitable[tuple[bytes, Pieces]]
     ) -> Machine:
-        """Like `restore`, with `pages` written over the private mapping of `memory`."""
+        """Like `restore`, with a device state, and pages to write over the private mapping of `memory`.
+
+        The VMM starts while they are awaited. The disk needs its size at once, and its contents only by then.
+        """

@@ -24,15 +24,9 @@ MEMORY = "/vm/memory"
 """The mapped file, as a VMM names it."""
 
 _PAGE, _ENTRY = 4096, 8
-_PRESENT, _SWAPPED, _OF_FILE, _PROTECTED = 0x80, 0x40, 0x20, 0x02  # in the top byte of an entry of the page map
+_PRESENT, _SWAPPED, _OF_FILE = 0x80, 0x40, 0x20  # in the top byte of an entry of the page map
+_PRIVATE = bytes(bool(flags & (_PRESENT | _SWAPPED)) and not flags & _OF_FILE for flags in range(256))
 _FEW_PAGES = 512
-
-
-def _selecting(ignored: int) -> bytes:
-    return bytes(bool(flags & (_PRESENT | _SWAPPED)) and not flags & ignored for flags in range(256))
-
-
-_PRIVATE, _WRITTEN = _selecting(_OF_FILE), _selecting(_OF_FILE | _PROTECTED)
 
 
 class _Mapping(NamedTuple):
@@ -62,10 +56,21 @@ def overwrite(pid: int, pieces: Pieces) -> None:
         put(pieces, memory.fileno(), whole.address)
 
 
+def start_tracking(pid: int) -> None:
+    """Spare the next capture the pages that have been written so far, where that is possible."""
+    mappings = _mappings(pid)
+    with ExitStack() as stack:
+        if tracker.attach(pid, (each[1:] for each in mappings), stack):
+            pagemap = stack.enter_context(open(f"/proc/{pid}/pagemap", "rb", 0)).fileno()
+            for _, address, length in mappings:
+                list(tracker.take(pagemap, address, length, everything=True))
+
+
 def written(pid: int, folder: Path) -> Changes:
     """Every page of a frozen guest that may differ from the file."""
     with Harvest(pid, folder, everything=True, track=False) as harvest:
-        return harvest.finish()
+        harvest.copy()
+        return harvest.changes()
 
 
 class Harvest(ExitStack):
@@ -75,44 +80,46 @@ class Harvest(ExitStack):
         super().__init__()
         self._mappings = _mappings(pid)
         self._taken = bytearray(sum(each.length for each in self._mappings) // _PAGE)
-        self._selection = _PRIVATE if everything else _WRITTEN
+        self._everything = everything
         with ExitStack() as stack:
             self._pagemap = stack.enter_context(open(f"/proc/{pid}/pagemap", "rb", 0)).fileno()
             self._memory = stack.enter_context(open(f"/proc/{pid}/mem", "rb", 0)).fileno()
             self._file = stack.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0)).fileno()
-            self._tracker = tracker.attach(pid, (each[1:] for each in self._mappings), stack) if track else None
+            self.is_tracked = track and tracker.attach(pid, (each[1:] for each in self._mappings), stack)
             self.push(stack.pop_all())
 
     def run_ahead(self) -> None:
         """Copy while the guest runs, until what it changes meanwhile is little or has stopped shrinking."""
         before = len(self._taken) * 2
-        while self._tracker is not None and _FEW_PAGES < (count := self._copy()) < before // 2:
+        while self.is_tracked and _FEW_PAGES < (count := self.copy()) < before // 2:
             before = count
 
-    def finish(self) -> Changes:
-        """Copy the rest, from a frozen guest."""
-        self._copy()
+    def changes(self) -> Changes:
         extents = [Extent(first * _PAGE, (last - first) * _PAGE, first * _PAGE) for first, last in _runs(self._taken)]
         return Changes(extents, open(os.dup(self._file), "rb", 0))
 
-    def _copy(self) -> int:
+    def copy(self) -> int:
+        """Returns how many pages it copied. With a tracker, those are only the ones written since it last did."""
         count = 0
         for offset, address, length in self._mappings:
-            entries = os.pread(self._pagemap, length // _PAGE * _ENTRY, address // _PAGE * _ENTRY)
-            chosen = entries[_ENTRY - 1 :: _ENTRY].translate(self._selection)
-            if len(chosen) * _PAGE != length:
-                raise OperationFailed("its memory could not be read")
-            for first, last in _runs(chosen):
-                self._taken[offset // _PAGE + first : offset // _PAGE + last] = chosen[first:last]
-                self._copy_run(address + first * _PAGE, offset + first * _PAGE, (last - first) * _PAGE)
-                count += last - first
-        self._selection = _WRITTEN
+            for start, end in self._choose(address, length):
+                first, pages = (offset + start - address) // _PAGE, (end - start) // _PAGE
+                self._taken[first : first + pages] = b"\1" * pages
+                self._copy_run(start, first * _PAGE, end - start)
+                count += pages
+        self._everything = False
         return count
 
+    def _choose(self, address: int, length: int) -> Iterator[tuple[int, int]]:
+        if self.is_tracked:
+            return tracker.take(self._pagemap, address, length, everything=self._everything)
+        entries = os.pread(self._pagemap, length // _PAGE * _ENTRY, address // _PAGE * _ENTRY)
+        chosen = entries[_ENTRY - 1 :: _ENTRY].translate(_PRIVATE)
+        if len(chosen) * _PAGE != length:
+            raise OperationFailed("its memory could not be read")
+        return ((address + first * _PAGE, address + last * _PAGE) for first, last in _runs(chosen))
+
     def _copy_run(self, address: int, offset: int, length: int) -> None:
-        # Protected first, so that a write during the copy shows next time.
-        if self._tracker is not None:
-            tracker.protect(self._tracker, address, length)
         while length:
             if not (data := os.pread(self._memory, min(MIB, length), address)):
                 raise OperationFailed("its memory could not be read")

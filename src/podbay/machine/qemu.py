@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
 from collections.abc import Awaitable
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from podbay.machine.cell import Cell, dial, listen
 from podbay.machine.driver import KERNEL_OPTIONS, MIB, Blueprint, Changes, Machine, Patching, Pieces, Shape
 from podbay.machine.jail import Jail, Plan
 from podbay.machine.launcher import FIRST_DESCRIPTOR, TAP_DESCRIPTOR
-from podbay.machine.pages import Harvest, overwrite
+from podbay.machine.pages import Harvest, overwrite, start_tracking
 from podbay.machine.qmp import Qmp
 from podbay.machine.threads import in_thread
 
@@ -46,9 +47,18 @@ class QemuMachine(Machine):
         # Despite its name this needs no Xen. It writes the devices alone, where `migrate` would write the memory too.
         await self._monitor.execute("xen-save-devices-state", {"filename": "/vm/state", "live": False})
 
-    async def load(self, pages: Awaitable[Pieces]) -> None:
+    async def load(self, contents: Awaitable[tuple[bytes, Pieces]]) -> None:
         await self._monitor.execute("query-status")  # it answers once it has mapped its memory
-        await in_thread(overwrite, self.cell.pid or 0, await pages)
+        pid = self.cell.pid or 0
+        # The first call is the slow one, so it is made meanwhile.
+        tracking = asyncio.ensure_future(in_thread(start_tracking, pid))
+        try:
+            state, pages = await contents
+            await in_thread(overwrite, pid, pages)
+        finally:
+            await asyncio.gather(tracking, return_exceptions=True)
+        await in_thread(start_tracking, pid)
+        (self.cell.folder / "state").write_bytes(state)
         await self._monitor.execute("migrate-incoming", {"uri": "file:/vm/state"})
 
     async def prepare_capture(self, *, everything: bool) -> None:
@@ -60,13 +70,16 @@ class QemuMachine(Machine):
 
     async def capture(self, *, everything: bool) -> tuple[bytes, Changes]:
         # A stopped QEMU still drains its serial port, which moves a ring in memory. The two have to agree.
-        before = await self._device_state()
         try:
+            harvest = self._harvest or await in_thread(self._begin, everything)
+            # So either no page has changed since the state was saved, or the state is the same after a copy as before.
+            state = None if harvest.is_tracked else await self._device_state()
             for _ in range(10):
-                memory = await in_thread(lambda: self._begin(everything).finish())
-                if before == (before := await self._device_state()):
-                    return before, memory
-                memory.file.close()
+                changed = await in_thread(harvest.copy)
+                if state and not changed:
+                    return state, harvest.changes()
+                if state == (state := await self._device_state()) and not harvest.is_tracked:
+                    return state, harvest.changes()
         finally:
             self.forget_capture()
         raise OperationFailed("the VM's devices did not come to rest")
@@ -116,12 +129,11 @@ class Qemu(Patching):
             )
 
     async def restore_patched(
-        self, folder: Path, blueprint: Blueprint, memory: Path, state: bytes, pages: Awaitable[Pieces]
+        self, folder: Path, blueprint: Blueprint, memory: Path, contents: Awaitable[tuple[bytes, Pieces]]
     ) -> Machine:
-        (folder / "state").write_bytes(state)
         machine = await self._start(folder, self._incoming(folder, blueprint, memory, "defer"))
         try:
-            await machine.load(pages)
+            await machine.load(contents)
         except BaseException:
             machine.close()
             await machine.cell.destroy()

@@ -7,19 +7,23 @@ import os
 import struct
 import subprocess
 import sys
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from podbay.linux import check, libc
 
-_UFFDIO_API, _UFFDIO_REGISTER, _UFFDIO_WRITEPROTECT = 0xC018AA3F, 0xC020AA00, 0xC018AA06
+_UFFDIO_API, _UFFDIO_REGISTER, _PAGEMAP_SCAN = 0xC018AA3F, 0xC020AA00, 0xC0606610
 _WP_ASYNC, _MODE_WP = 1 << 15, 2
+_WRITTEN, _OF_FILE, _PRESENT, _SWAPPED = 2, 4, 8, 16
+_PROTECT_MATCHING = 3  # and fail if the range is not tracked
+_REGIONS = 4096
 _SYS_PIDFD_GETFD = 438
 
 
-def attach(pid: int, ranges: Iterable[tuple[int, int]], stack: ExitStack) -> int | None:
-    """A descriptor for `protect`, or None if the kernel cannot do this. Each range is an address and a length."""
+def attach(pid: int, ranges: Iterable[tuple[int, int]], stack: ExitStack) -> bool:
+    """Returns whether the kernel can do this. Each range is an address and a length."""
     with suppress(OSError):
         if (number := _find(pid)) is None:
             injector = [sys.executable, "-IS", str(Path(__file__).with_name("injector.py")), str(pid)]
@@ -32,12 +36,20 @@ def attach(pid: int, ranges: Iterable[tuple[int, int]], stack: ExitStack) -> int
                 fcntl.ioctl(tracker, _UFFDIO_API, struct.pack("3Q", 0xAA, _WP_ASYNC, 0))
             for address, length in ranges:
                 fcntl.ioctl(tracker, _UFFDIO_REGISTER, struct.pack("4Q", address, length, _MODE_WP, 0))
-            return tracker
-    return None
+            return True
+    return False
 
 
-def protect(tracker: int, address: int, length: int) -> None:
-    fcntl.ioctl(tracker, _UFFDIO_WRITEPROTECT, struct.pack("3Q", address, length, 1))
+def take(pagemap: int, address: int, length: int, *, everything: bool) -> Iterator[tuple[int, int]]:
+    """The start and end of each run of anonymous pages that were written, which are protected in the same step."""
+    regions, end = array("Q", bytes(_REGIONS * 24)), address + length
+    # Of the kinds in the mask, a page has to be all but those that are inverted, and it has to be present or swapped.
+    kinds = (_OF_FILE, _OF_FILE | (0 if everything else _WRITTEN), _PRESENT | _SWAPPED, 0)
+    while address < end:
+        scan = array("Q", (96, _PROTECT_MATCHING, address, end, 0, regions.buffer_info()[0], _REGIONS, 0, *kinds))
+        count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, scan)
+        yield from zip(regions[: 3 * count : 3], regions[1 : 3 * count : 3], strict=True)
+        address = scan[4]
 
 
 def _find(pid: int) -> int | None:

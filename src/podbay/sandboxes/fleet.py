@@ -7,8 +7,9 @@ import itertools
 import logging
 import time
 from collections.abc import AsyncIterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from podbay.gateway import Policy, Secret
 from podbay.ids import ordered_id, random_id
 from podbay.machine.driver import Shape
 from podbay.sandboxes import migration, recovery, revival
+from podbay.sandboxes.berth import Berth, berth
 from podbay.sandboxes.capacity import Capacity, Claim
 from podbay.sandboxes.events import Events
 from podbay.sandboxes.history import explain
@@ -78,6 +80,12 @@ def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> Sandbo
     wishes = {name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits", "tenant")}
     columns = wishes | vars(order.shape) | order.access.as_columns() | machine
     return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
+
+
+def _heirs(parent: SandboxRecord, count: int) -> dict[str, Order]:
+    access = Access(Policy.parse(**parent.network), tuple(parent.secrets))
+    order = Order(env=parent.env, metadata=parent.metadata, access=access, habits=parent.habits, tenant=parent.tenant)
+    return {random_id("sbx"): order for _ in range(count)}
 
 
 class Fleet:
@@ -171,15 +179,20 @@ class Fleet:
         """Live copies of a sandbox as it is, or as it was at one of its snapshots. They get its rules of today."""
         if snapshot and snapshot.sandbox_id != parent.id:
             raise NotFound(f"{snapshot.id} is a snapshot of another sandbox")
-        if not snapshot:
-            await self.capacity.make_room(Claim(parent.tenant, parent.shape), count)
+        if snapshot:
+            return await self._copy(snapshot, _heirs(parent.record, count))
+        await self.capacity.make_room(Claim(parent.tenant, parent.shape), count)
+        async with AsyncExitStack() as stack:
+            coming, ahead = asyncio.Future[SnapshotRecord](), None
+            if count == 1 and parent.record.state in LIVE:
+                start = partial(revival.ahead_of_fork, self.host, parent.record, coming)
+                ahead = await stack.enter_async_context(berth(self.host, start))
+            machine = parent.vm
             snapshot = await parent.snapshot(kind=Kind.FORK)
-        record = parent.record
-        access = Access(Policy.parse(**record.network), tuple(record.secrets))
-        order = Order(
-            env=record.env, metadata=record.metadata, access=access, habits=record.habits, tenant=record.tenant
-        )
-        return await self._copy(snapshot, {random_id("sbx"): order for _ in range(count)})
+            if not coming.cancelled():
+                coming.set_result(snapshot)
+            # If the parent was restarted meanwhile, it may have another kit or base than the VMM that is waiting.
+            return await self._copy(snapshot, _heirs(parent.record, count), ahead if parent.vm is machine else None)
 
     async def receive(self, order: Order, source: AsyncIterable[bytes]) -> Created:
         """Import a sandbox."""
@@ -189,7 +202,9 @@ class Fleet:
         (sandbox,) = await self._copy(snapshot, {sandbox_id: order})
         return self._made(sandbox, "restore", started)
 
-    async def _copy(self, snapshot: SnapshotRecord, orders: dict[str, Order]) -> list[Sandbox]:
+    async def _copy(
+        self, snapshot: SnapshotRecord, orders: dict[str, Order], ahead: Berth | None = None
+    ) -> list[Sandbox]:
         """All or none: they are `creating` until all run, and a new server deletes those that it finds so."""
         about = About.model_validate(snapshot.about)
         if any(order.shape not in (Shape(), about.shape) for order in orders.values()):
@@ -216,7 +231,7 @@ class Fleet:
                     copy.folder.mkdir()
                 if len(copies) > 1 and not await revival.obstacle(self.host, about):
                     await revival.lay_memory(self.host, snapshot, *(copy.folder for copy in copies))
-                await revival.together(*(self._start_copy(copy, snapshot) for copy in copies))
+                await revival.together(*(self._start_copy(copy, snapshot, ahead) for copy in copies))
             if broken := next((copy.record for copy in copies if copy.record.state != State.CREATING), None):
                 raise OperationFailed(f"a copy did not start: {broken.failure or 'it was deleted'}")
             self.ledger.set_state(records, State.RUNNING)
@@ -228,9 +243,9 @@ class Fleet:
         await self.ledger.database.sync()
         return copies
 
-    async def _start_copy(self, copy: Sandbox, snapshot: SnapshotRecord) -> None:
+    async def _start_copy(self, copy: Sandbox, snapshot: SnapshotRecord, ahead: Berth | None) -> None:
         async with self.pool.restoring:
-            await copy.start_as_copy(snapshot)
+            await copy.start_as_copy(snapshot, ahead)
 
     def _enrol(self, record: SandboxRecord) -> Sandbox:
         sandbox = self._sandboxes[record.id] = Sandbox(record, self.host)

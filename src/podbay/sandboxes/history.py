@@ -15,6 +15,7 @@ from podbay.machine.capture import capture
 from podbay.machine.driver import Shape
 from podbay.machine.vm import Vm
 from podbay.sandboxes import revival
+from podbay.sandboxes.berth import Berth
 from podbay.sandboxes.host import Host
 from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
@@ -56,13 +57,15 @@ class History:
                 return snapshot
 
     @asynccontextmanager
-    async def taking(self, vm: Vm, kind: str, name: str | None, *, stay: bool = False) -> AsyncIterator[SnapshotRecord]:
+    async def taking(
+        self, vm: Vm, kind: str, name: str | None, *, stay: bool = False, successor: Berth | None = None
+    ) -> AsyncIterator[SnapshotRecord]:
         """The snapshot is durable when the block begins. With `stay`, the guest is still frozen at that instant."""
         sandbox, library, head = self._sandbox, self._host.snapshots, self._head
         about = await self._describe(with_memory=True)
         self.changed, self.taken_at = False, time.monotonic()
         # The VM is about to end, and with it the only other copy of what this snapshot inherits.
-        inherited = asyncio.create_task(library.verify(head, with_disk=kind == Kind.UNDO)) if head and stay else None
+        inherited = asyncio.create_task(self._verify(head, kind, successor)) if head and stay else None
         try:
             async with capture(vm, sandbox.commands.marks, everything=head is None, stay=stay) as taken:
                 about.hold, about.commands = taken.hold, taken.noted
@@ -93,6 +96,11 @@ class History:
             raise
         finally:
             await asyncio.gather(*filter(None, [inherited]), return_exceptions=True)
+
+    async def _verify(self, head: SnapshotRecord, kind: str, successor: Berth | None) -> None:
+        """What has just been read for the VM that comes next need not be read again."""
+        sound = await successor.loaded() if successor else None
+        await self._host.snapshots.verify(head, sound, with_disk=kind == Kind.UNDO)
 
     async def take_files(self, kind: str, name: str | None) -> SnapshotRecord:
         """For a sandbox that has only its disk."""

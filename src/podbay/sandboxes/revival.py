@@ -12,13 +12,15 @@ from podbay.linux import sync_path
 from podbay.machine import builds, cpu
 from podbay.machine.capture import Hold
 from podbay.machine.channel import Channel
-from podbay.machine.driver import Blueprint, Driver, Patching, Shape
+from podbay.machine.disk import blank
+from podbay.machine.driver import Blueprint, Driver, Machine, Patching, Pieces, Shape
 from podbay.machine.threads import in_thread
 from podbay.machine.vm import Vm
+from podbay.sandboxes.berth import Berth
 from podbay.sandboxes.host import Host
 from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
-from podbay.store.records import SnapshotRecord
+from podbay.store.records import SandboxRecord, SnapshotRecord
 from podbay.templates import origins
 from podbay.templates.origins import Origin
 
@@ -84,26 +86,95 @@ async def lay_memory(host: Host, snapshot: SnapshotRecord, *folders: Path) -> No
             (other / name).hardlink_to(first / name)
 
 
-async def restore(host: Host, snapshot: SnapshotRecord, folder: Path, channel: Channel) -> tuple[Vm, Hold, Driver]:
+async def restore(
+    host: Host, snapshot: SnapshotRecord, folder: Path, channel: Channel, berth: Berth | None = None
+) -> tuple[Vm, Hold, Driver]:
     """Start a VM, not yet connected, that stays still until the hold is released. Its memory may have been laid."""
-    about, library = About.model_validate(snapshot.about), host.snapshots
+    about = About.model_validate(snapshot.about)
     driver = await host.catalog.driver(about.runtime, about.kit)
-    blueprint = Blueprint(about.shape, host.catalog.image(about.template_digest), Path())
-    laid = (folder / MAPPED).exists()
-    if not laid and isinstance(driver, Patching) and await library.is_small(snapshot):
-        # The pages are decompressed while the VMM starts.
-        state, pages = await library.state(snapshot), asyncio.create_task(library.pages(snapshot))
-        try:
-            await lay_disk(host, snapshot, folder)
-            machine = await driver.restore_patched(folder, blueprint, library.base_memory(about.base), state, pages)
-        finally:
-            if isinstance((await asyncio.gather(pages, return_exceptions=True))[0], Corrupt):
-                with suppress(FileNotFoundError):  # no guest has run on it, and it may be all that is left
-                    (folder / "disk").rename(folder / f"disk.{snapshot.id}")
-    else:
-        await lay_disk(host, snapshot, folder, *([] if laid else [lay_memory(host, snapshot, folder)]))
-        machine = await driver.restore(folder, blueprint, folder / MAPPED)
+    machine = (berth and await berth.move_in(folder)) or await _assemble(host, driver, snapshot, folder)
     return Vm(machine, channel), Hold(channel.adopt(*about.hold)), driver
+
+
+async def ahead_of_rollback(host: Host, snapshot: SnapshotRecord, folder: Path) -> Machine | None:
+    about = About.model_validate(snapshot.about)
+    if await obstacle(host, about):
+        return None
+    return await _assemble(host, await host.catalog.driver(about.runtime, about.kit), snapshot, folder)
+
+
+async def ahead_of_fork(
+    host: Host, parent: SandboxRecord, coming: Awaitable[SnapshotRecord], folder: Path
+) -> Machine | None:
+    """For one copy of a running sandbox, whose snapshot is still being taken."""
+    driver = await host.catalog.driver(parent.runtime, parent.kit)
+    if not isinstance(driver, Patching):
+        return None
+
+    async def if_small() -> SnapshotRecord:
+        if not await host.snapshots.is_small(snapshot := await coming):
+            raise _TooLarge
+        return snapshot
+
+    shape = Shape(parent.vcpu, parent.memory_mib, parent.disk_mib)
+    blueprint = Blueprint(shape, host.catalog.image(parent.template_digest), Path())
+    with suppress(_TooLarge):
+        return await _patch(host, driver, blueprint, parent.base, if_small(), folder, with_disk=True)
+    return None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+async def _assemble(host: Host, driver: Driver, snapshot: SnapshotRecord, folder: Path) -> Machine:
+    about, laid = About.model_validate(snapshot.about), (folder / MAPPED).exists()
+    blueprint = Blueprint(about.shape, host.catalog.image(about.template_digest), Path())
+    if laid or not (isinstance(driver, Patching) and await host.snapshots.is_small(snapshot)):
+        await lay_disk(host, snapshot, folder, *([] if laid else [lay_memory(host, snapshot, folder)]))
+        return await driver.restore(folder, blueprint, folder / MAPPED)
+    if is_parked := (parked := folder / f"disk.{snapshot.id}").exists():
+        await lay_disk(host, snapshot, folder)
+    try:
+        return await _patch(
+            host, driver, blueprint, about.base, asyncio.sleep(0, snapshot), folder, with_disk=not is_parked
+        )
+    except Corrupt:
+        if is_parked:  # no guest has run on it, and it may be all that is left
+            (folder / "disk").rename(parked)
+        raise
+
+
+async def _patch(
+    host: Host,
+    driver: Patching,
+    blueprint: Blueprint,
+    base: str,
+    coming: Awaitable[SnapshotRecord],
+    folder: Path,
+    *,
+    with_disk: bool,
+) -> Machine:
+    """The pages are decompressed, and the disk is filled, while the VMM starts."""
+    library, pages = host.snapshots, Pieces()
+
+    async def fill_disk(snapshot: SnapshotRecord) -> None:
+        await library.fill_disk(snapshot, folder / "disk")
+        await in_thread(lambda: [*map(sync_path, (folder / "disk", folder))])
+
+    async def contents() -> tuple[bytes, Pieces]:
+        snapshot = await coming
+        await together(library.read_memory(snapshot, pages.extend), *([fill_disk(snapshot)] if with_disk else []))
+        return await library.state(snapshot), pages
+
+    if with_disk:
+        blank(folder / "disk", blueprint.shape.disk_mib)
+    reading = asyncio.create_task(contents())
+    try:
+        return await driver.restore_patched(folder, blueprint, library.base_memory(base), reading)
+    finally:
+        reading.cancel()
+        await asyncio.gather(reading, return_exceptions=True)
 
 
 async def boot(host: Host, template: str, shape: Shape, folder: Path) -> tuple[Vm, Origin]:

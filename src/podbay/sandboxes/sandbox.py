@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 from podbay.errors import Conflict, NotFound, PodbayError, ServiceUnavailable
 from podbay.linux import sync_path
@@ -17,6 +18,7 @@ from podbay.machine.driver import MIB, Shape
 from podbay.machine.threads import in_thread
 from podbay.machine.vm import Vm, identity
 from podbay.sandboxes import lifecycle, revival
+from podbay.sandboxes.berth import Berth, berth
 from podbay.sandboxes.capacity import Claim
 from podbay.sandboxes.commands import Commands
 from podbay.sandboxes.files import Files
@@ -197,16 +199,20 @@ class Sandbox:
         if target.sandbox_id != self.id:
             raise NotFound(f"{target.id} is a snapshot of another sandbox; fork it, or use it as a template")
         library = self._host.snapshots
+        start = partial(revival.ahead_of_rollback, self._host, target)
         with library.borrow(target):
-            async with self._making("roll back"):
+            async with (
+                self._making("roll back"),
+                berth(self._host, start, target) as ahead,
+            ):
                 if self.record.resume_from:
                     undo = library.copy(library.get(self.tenant, self.record.resume_from), self.id, Kind.UNDO, None)
                 else:
-                    undo = await self._suspend(Kind.UNDO) or await self.history.take_files(Kind.UNDO, None)
+                    undo = await self._suspend(Kind.UNDO, ahead) or await self.history.take_files(Kind.UNDO, None)
                 self._move("roll back", resume_from=self.record.resume_from or undo.id, failure=None)
                 self._sever(Conflict("the sandbox was rolled back", reason="rolled_back"))
                 # Until this has worked, it is suspended just as it was.
-                await self._start(target)
+                await self._start(target, ahead=ahead)
                 return undo
 
     @asynccontextmanager
@@ -219,11 +225,14 @@ class Sandbox:
             if self.record.state == State.PAUSED and not vm.failure:
                 await vm.freeze()
 
-    async def _suspend(self, kind: str, *, retry: bool = True) -> SnapshotRecord | None:
+    async def _suspend(self, kind: str, successor: Berth | None = None, *, retry: bool = True) -> SnapshotRecord | None:
         if not ((vm := self.vm) and self.record.state in LIVE):
             return None
         try:
-            async with self._thawed(vm), self.history.taking(vm, kind, None, stay=True) as snapshot:
+            async with (
+                self._thawed(vm),
+                self.history.taking(vm, kind, None, stay=True, successor=successor) as snapshot,
+            ):
                 await in_thread(sync_path, self.folder / "disk")
                 self._move("suspend", resume_from=snapshot.id)
                 self._host.network.detach(self.id)
@@ -232,7 +241,7 @@ class Sandbox:
         except Corrupt:
             if not retry:
                 raise
-            return await self._suspend(kind, retry=False)
+            return await self._suspend(kind, successor, retry=False)
         self.history.follow(None)
         (self.folder / "disk").rename(self.folder / f"disk.{snapshot.id}")
         await in_thread(shutil.rmtree, self.folder / revival.MAPPED, ignore_errors=True)
@@ -250,18 +259,20 @@ class Sandbox:
                 self._host.snapshots.get(self.tenant, self.record.resume_from) if self.record.resume_from else None
             )
 
-    async def start_as_copy(self, snapshot: SnapshotRecord) -> None:
+    async def start_as_copy(self, snapshot: SnapshotRecord, ahead: Berth | None) -> None:
         """If it has siblings, their memory has been laid already."""
         async with self._making("wake"):
-            await self._start(snapshot, is_copy=True)
+            await self._start(snapshot, is_copy=True, ahead=ahead)
 
-    async def _start(self, snapshot: SnapshotRecord | None, *, is_copy: bool = False) -> None:
+    async def _start(
+        self, snapshot: SnapshotRecord | None, *, is_copy: bool = False, ahead: Berth | None = None
+    ) -> None:
         self.history.follow(snapshot)
         try:
             if self.vm:  # one that has failed may not have gone yet
                 await self.vm.destroy()
             async with self._host.capacity.admit(Claim(self.tenant, self.shape, self.id)):
-                await self._revive(snapshot, is_copy)
+                await self._revive(snapshot, is_copy, ahead)
         except BaseException as error:
             self._host.network.detach(self.id)
             self.history.follow(None)
@@ -275,7 +286,7 @@ class Sandbox:
         for stale in self.folder.glob("disk.*"):
             await in_thread(stale.unlink)
 
-    async def _revive(self, snapshot: SnapshotRecord | None, is_copy: bool) -> None:
+    async def _revive(self, snapshot: SnapshotRecord | None, is_copy: bool, ahead: Berth | None) -> None:
         host, name = self._host, hostname(self.id) if is_copy else None
         about = About.model_validate(snapshot.about) if snapshot else None
         obstacle = await revival.obstacle(host, about) if about else None
@@ -283,7 +294,7 @@ class Sandbox:
             if not is_copy:
                 shutil.rmtree(self.folder / revival.MAPPED, ignore_errors=True)
             channel = self._channel or Channel()
-            vm, hold, driver = await revival.restore(host, snapshot, self.folder, channel)
+            vm, hold, driver = await revival.restore(host, snapshot, self.folder, channel, ahead)
             async with vm.starting():
                 if channel is not self._channel:
                     self._channel = channel

@@ -13,7 +13,7 @@ from typing import Any
 
 from podbay.errors import Conflict, InvalidRequest, NotFound
 from podbay.ids import random_id
-from podbay.machine.disk import copy_sparse
+from podbay.machine.disk import blank, copy_sparse
 from podbay.machine.driver import MIB, Changes, Pieces
 from podbay.machine.threads import in_thread
 from podbay.settings import Settings
@@ -144,24 +144,28 @@ class Library:
     async def is_small(self, snapshot: SnapshotRecord) -> bool:
         """Whether its changed pages are fewer than those of the file that they would otherwise be laid over."""
         return (
-            await tables.windows_in(self.chunks, Manifest.from_json(snapshot.manifest).memory)
+            len(await tables.windows(self.chunks, Manifest.from_json(snapshot.manifest).memory))
             <= _SMALL // tables.WINDOW
         )
 
-    async def pages(self, snapshot: SnapshotRecord) -> Pieces:
-        pieces: Pieces = []
-        await tables.read(self.chunks, Manifest.from_json(snapshot.manifest).memory, pieces.extend)
-        return pieces
+    async def read_memory(self, snapshot: SnapshotRecord, take: Callable[[Pieces], None]) -> None:
+        await tables.read(self.chunks, Manifest.from_json(snapshot.manifest).memory, take)
 
-    async def verify(self, snapshot: SnapshotRecord, *, with_disk: bool) -> None:
+    async def verify(self, snapshot: SnapshotRecord, sound: SnapshotRecord | None, *, with_disk: bool) -> None:
+        """Raises Corrupt unless it reads back. What it shares with `sound` is taken on trust."""
         manifest = Manifest.from_json(snapshot.manifest)
-        for table in [manifest.memory, *[manifest.disk] * with_disk]:
-            await tables.read(self.chunks, table, lambda pieces: None)
+        memory, disk, _ = Manifest.from_json(sound.manifest) if sound else ({}, {}, b"")
+        await tables.verify(self.chunks, manifest.memory, memory)
+        if with_disk:
+            await tables.verify(self.chunks, manifest.disk, disk)
 
     async def unpack_disk(self, snapshot: SnapshotRecord, path: Path) -> None:
         """Always whole. Rewriting only what a guest says it changed would let it keep things across a rollback."""
-        with path.open("wb") as disk:
-            disk.truncate(snapshot.about["disk_mib"] * MIB)
+        blank(path, snapshot.about["disk_mib"])
+        await self.fill_disk(snapshot, path)
+
+    async def fill_disk(self, snapshot: SnapshotRecord, blank_disk: Path) -> None:
+        with blank_disk.open("r+b") as disk:
             await tables.write_out(self.chunks, Manifest.from_json(snapshot.manifest).disk, disk.fileno())
 
     def remove(self, snapshots: Collection[SnapshotRecord]) -> None:

@@ -8,6 +8,7 @@ each index's number to its id. Every snapshot has whole tables, so a restore fol
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -25,7 +26,7 @@ Table = dict[int, bytes]
 PAGE = 4096
 WINDOW = 16 * PAGE
 _WINDOWS = 256
-_SPAN = _WINDOWS * WINDOW
+_BATCH = 128
 _NOTHING = bytes(ID_SIZE)
 _ZEROS = bytes(WINDOW)
 _AT_ONCE = min(4, os.cpu_count() or 1)
@@ -61,48 +62,63 @@ async def _each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> Non
             raise outcome
 
 
+def _batches(items: Iterable[T]) -> list[list[T]]:
+    """Each costs a query and a hop to a thread, however few windows it has."""
+    rest = iter(items)
+    return list(iter(lambda: list(itertools.islice(rest, _BATCH)), []))
+
+
+async def windows(chunks: Chunks, table: Table) -> dict[int, bytes]:
+    """The id of each window that differs, by the window's number in the file."""
+    indexes = await chunks.read(table.values())
+    return {
+        number * _WINDOWS + slot: id_
+        for number, index in table.items()
+        for slot, id_ in entries(indexes[index]).items()
+    }
+
+
 async def patch(chunks: Chunks, writer: Writer, table: Table, changes: Changes, base: int | None) -> Table:
     """The table of the file as it is after `changes`. `base` is a descriptor."""
-    table, touched = dict(table), await in_thread(_by_window, changes.extents)
-    indexes = await chunks.read(table[number] for number in touched if number in table)
+    touched = await in_thread(_by_window, changes.extents)
+    numbers = {window // _WINDOWS for window in touched}
+    ids = await windows(chunks, {number: table[number] for number in numbers & table.keys()})
 
-    async def redo(number: int) -> None:
-        ids, windows = entries(indexes[table[number]]) if number in table else {}, touched[number]
-        partial = [
-            slot for slot, pieces in windows.items() if slot in ids and sum(each.length for each in pieces) < WINDOW
-        ]
-        old = await chunks.read(ids[slot] for slot in partial)
-        made = await in_thread(
-            _rebuild, windows, {slot: old[ids[slot]] for slot in partial}, changes.file.fileno(), base
-        )
-        new = {id_: chunk for slot, (id_, chunk) in made.items() if chunk and id_ != ids.get(slot)}
-        ids |= {slot: id_ for slot, (id_, _) in made.items()}
-        index = b"".join(ids.get(slot, _NOTHING) for slot in range(_WINDOWS))
-        if entries(index):
-            table[number] = identify(index)
-            await writer.add(new | {table[number]: index})
-        else:
+    async def redo(batch: list[int]) -> None:
+        partial = [each for each in batch if each in ids and sum(piece.length for piece in touched[each]) < WINDOW]
+        old = await chunks.read(ids[each] for each in partial)
+        pieces, kept = {each: touched[each] for each in batch}, {each: old[ids[each]] for each in partial}
+        made = await in_thread(_rebuild, pieces, kept, changes.file.fileno(), base)
+        await writer.add({id_: chunk for each, (id_, chunk) in made.items() if chunk and id_ != ids.get(each)})
+        ids.update((each, id_) for each, (id_, _) in made.items())
+
+    await _each(_batches(touched), redo)
+    table, indexes = dict(table), {}
+    for number in numbers:
+        index = b"".join(ids.get(number * _WINDOWS + slot, _NOTHING) for slot in range(_WINDOWS))
+        if not any(index):
             table.pop(number, None)
-
-    await _each(touched, redo)
+        elif (id_ := identify(index)) != table.get(number):
+            table[number], indexes[id_] = id_, index
+    await writer.add(indexes)
     return table
 
 
-def _by_window(extents: Iterable[Extent]) -> dict[int, dict[int, list[Extent]]]:
-    touched: dict[int, dict[int, list[Extent]]] = defaultdict(lambda: defaultdict(list))
+def _by_window(extents: Iterable[Extent]) -> dict[int, list[Extent]]:
+    touched: dict[int, list[Extent]] = defaultdict(list)
     for offset, length, position in extents:
         while length:
             size = min(length, WINDOW - offset % WINDOW)
-            touched[offset // _SPAN][offset % _SPAN // WINDOW].append(Extent(offset, size, position))
+            touched[offset // WINDOW].append(Extent(offset, size, position))
             offset, length, position = offset + size, length - size, position + size
     return touched
 
 
 def _rebuild(
-    windows: dict[int, list[Extent]], old: dict[int, bytes], source: int, base: int | None
+    touched: dict[int, list[Extent]], old: dict[int, bytes], source: int, base: int | None
 ) -> dict[int, tuple[bytes, bytes]]:
     made = {}
-    for slot, pieces in windows.items():
+    for slot, pieces in touched.items():
         start = pieces[0].offset - pieces[0].offset % WINDOW
         plain = _ZEROS if base is None else os.pread(base, WINDOW, start).ljust(WINDOW, b"\0")
         window = bytearray(plain)
@@ -122,29 +138,27 @@ def _rebuild(
     return made
 
 
-async def windows_in(chunks: Chunks, table: Table) -> int:
-    indexes = await chunks.read(table.values())
-    return sum(len(entries(indexes[id_])) for id_ in table.values())
-
-
 async def read(chunks: Chunks, table: Table, take: Callable[[Pieces], None]) -> None:
     """Give all of a table's pages, with their offsets, to `take`. That is called from several threads."""
-    indexes = await chunks.read(table.values())
 
-    def deliver(number: int, ids: dict[int, bytes], found: dict[bytes, bytes]) -> None:
-        take(
-            [
-                (number * _SPAN + slot * WINDOW + at, pages)
-                for slot, id_ in ids.items()
-                for at, pages in _runs(found[id_])
-            ]
-        )
+    def deliver(batch: list[tuple[int, bytes]], found: dict[bytes, bytes]) -> None:
+        take([(window * WINDOW + at, pages) for window, id_ in batch for at, pages in _runs(found[id_])])
 
-    async def fetch(number: int) -> None:
-        ids = entries(indexes[table[number]])
-        await in_thread(deliver, number, ids, await chunks.read(ids.values()))
+    async def fetch(batch: list[tuple[int, bytes]]) -> None:
+        await in_thread(deliver, batch, await chunks.read(id_ for _, id_ in batch))
 
-    await _each(table, fetch)
+    await _each(_batches((await windows(chunks, table)).items()), fetch)
+
+
+async def verify(chunks: Chunks, table: Table, sound: Table) -> None:
+    """Read back the chunks of `table`, but for those that it shares with `sound`."""
+
+    async def check(batch: list[bytes]) -> None:
+        await chunks.read(batch)
+
+    differing = {number: index for number, index in table.items() if sound.get(number) != index}
+    known = await windows(chunks, {number: sound[number] for number in differing.keys() & sound.keys()})
+    await _each(_batches({*(await windows(chunks, differing)).values()} - {*known.values()}), check)
 
 
 async def write_out(chunks: Chunks, table: Table, target: int) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from podbay import ServiceUnavailable, wire
-from podbay.machine import pages
+from podbay.machine import pages, tracker
 from podbay.machine.cell import Cell
 from podbay.machine.disk import copy_sparse
 from podbay.machine.driver import MIB, Shape
@@ -44,7 +44,7 @@ class Copy:
         return sum(extent.length for extent in changes.extents)
 
     def _stale(self, memory):
-        """Where the copy differs from the frozen machine, going by the host's page tables and not by Firecracker."""
+        """Where the copy differs from the frozen machine, going by the host's page tables and not by any tracking."""
         extents, file = pages.written(self.vm.machine.cell.pid, self.folder)
         with file:
             return [
@@ -81,6 +81,15 @@ async def test_captures_add_up_to_the_machine_and_cost_only_what_changed(vm, ori
     async with copy.restored() as child:
         assert await run(child, survey) == expected
         assert await Copy(child, origin).update(everything=True) > 0
+
+
+async def test_a_host_whose_kernel_cannot_track_writes_captures_all_the_same(vm, copy, monkeypatch):
+    monkeypatch.setattr(tracker, "attach", lambda *_: False)
+    for name in ("first", "second"):
+        expected = await run(vm, f"head -c 2M /dev/urandom > /dev/shm/{name}; cksum /dev/shm/*")
+        await copy.update()
+    async with copy.restored() as child:
+        assert await run(child, "cksum /dev/shm/*") == expected
 
 
 async def test_everything_makes_up_for_a_capture_that_was_lost(vm, origin, copy):
