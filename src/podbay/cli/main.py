@@ -54,6 +54,7 @@ COMMANDS = {
     "env": ("server.env", "print the variables that point clients at the local server"),
     "df": ("storage.df", "show what takes disk space"),
     "prune": ("storage.prune", "free the disk space that nothing needs"),
+    "verify": ("verify.verify", "check that this installation's guards hold, in real sandboxes"),
     "doctor": ("server.doctor", "check this host, and say how to mend what is missing"),
 }
 
