@@ -13,7 +13,6 @@ its own, with cgroup v2, and no way out to any network.
 import asyncio
 import base64
 import codecs
-import fcntl
 import os
 import re
 import shlex
@@ -42,8 +41,8 @@ class Outcome(NamedTuple):
 
 
 class KvmHost:
-    def __init__(self, folder, *, cpus=2, memory_mib=6144, scratch_mib=65536):
-        self._folder, self._cpus, self._memory_mib = Path(folder), cpus, memory_mib
+    def __init__(self, folder, *, memory_mib=6144, scratch_mib=65536):
+        self._folder, self._memory_mib = Path(folder), memory_mib
         self._parts = parts.prepare()
         self._running = ExitStack()
         if not (self._folder / "disk").exists():
@@ -76,8 +75,6 @@ class KvmHost:
 
     def _boot(self, seconds):
         with ExitStack() as stack:
-            # Each takes two processors, so those of different runs take turns.
-            fcntl.flock(stack.enter_context((IMAGES / "kvm-host/turn").open("w")), fcntl.LOCK_EX)
             self._log = stack.enter_context((self._folder / "console.log").open("a"))
             with listen(self._folder / "files.sock") as files:
                 options = ["--shared-dir=/", "--readonly", "--sandbox=none", "--cache=always", f"--fd={files.fileno()}"]
@@ -149,7 +146,8 @@ class KvmHost:
             ("-machine", "q35,memory-backend=ram,sata=off,smbus=off"),
             ("-accel", "tcg,tb-size=1024"),
             ("-cpu", "EPYC,+svm,+npt,check=off"),
-            ("-smp", self._cpus),
+            # With two, the emulated kernel now and then hangs while it boots, or overflows a stack under KVM.
+            ("-smp", 1),
             ("-m", self._memory_mib),
             ("-object", f"memory-backend-memfd,id=ram,size={self._memory_mib}M,share=on"),
             ("-L", kit.root / "usr/share/qemu"),
