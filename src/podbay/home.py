@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 
+HEIRLOOMS = "_PODBAY_HEIRLOOMS"
+"""The variable in which a server that restarts names the descriptors that it keeps open."""
+
 
 def locate() -> str:
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"

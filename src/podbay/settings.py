@@ -119,6 +119,11 @@ class TlsSettings(Section):
     key: str | None = None
 
 
+class LogSettings(Section):
+    format: Annotated[Literal["auto", "json", "text"], BeforeValidator(_word)] = "auto"
+    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_word)] | None = None
+
+
 class Settings(Section):
     listen: Annotated[str, AfterValidator(_address)] | None = None
     runtime: Annotated[Literal["auto", "firecracker", "qemu", "qemu-emulated"], BeforeValidator(_word)] = "auto"
@@ -133,6 +138,7 @@ class Settings(Section):
     jail: JailSettings = JailSettings()
     gateway: GatewaySettings = GatewaySettings()
     tls: TlsSettings = TlsSettings()
+    log: LogSettings = LogSettings()
 
 
 def load(home: Path, environment: Mapping[str, str] = os.environ) -> Settings:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from podbay import FailedPrecondition
-from podbay.machine.firecracker_release import URL, Release, Source, download, last_used, obtain, parse_version
+from podbay.machine.firecracker_release import URL, Release, Source, download, kept, obtain, parse_version
 from tests.releases import archive, published
 
 
@@ -22,7 +22,7 @@ async def test_an_archive_with_another_checksum_is_refused_and_nothing_is_kept(o
         await obtain(tmp_path, Source(url=site["url"]), origin.driver.jail)
     assert [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size] == []
     with pytest.raises(FailedPrecondition, match="has not been set up"):
-        last_used(tmp_path)
+        kept(tmp_path, "")
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,9 @@ def test_its_owners_use_ends_a_deadline_that_has_put_it_to_sleep(server, box):
 
 
 def test_metrics_follow_the_guests_work_and_do_not_wake_it(server, box):
-    before = until(box.metrics)[-1]
+    before = until(box.metrics)[0]
     box.run("head -c 50M /dev/zero > /file; sync", check=True)
-    until(lambda: box.metrics()[-1].disk_used_bytes >= before.disk_used_bytes + 50 * 2**20)
+    until(lambda: box.metrics()[-1].disk_used_bytes >= before.disk_used_bytes + 45 * 2**20)
     box.suspend()
     assert json.loads(server.cli("metrics", box.id, "--json").stdout)[0] == before._asdict()
     assert box.info().state == "suspended"

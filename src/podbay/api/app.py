@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -17,6 +17,7 @@ from podbay.api import (
     files,
     interpreter,
     metrics,
+    monitoring,
     network,
     ports,
     processes,
@@ -44,7 +45,7 @@ from podbay.sandboxes.ports import Ports
 # Those with the most traffic come first: routes are tried in order.
 _MODULES = (
     *(processes, sandboxes, files, interpreter, snapshots, network),
-    *(ports, deadlines, metrics, sessions, secrets, templates, events, tenants, system),
+    *(ports, deadlines, metrics, sessions, secrets, templates, events, tenants, monitoring, system),
 )
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")
@@ -57,7 +58,7 @@ class _Api(FastAPI):
         return schema | {"security": [{"token": []}]}
 
 
-def build(fleet: Fleet, tokens: Sequence[str], domain: str | None = None) -> Gate:
+def build(fleet: Fleet, tokens: Sequence[str], domain: str | None, restart: Callable[[], None]) -> Gate:
     app = _Api(
         title="Podbay",
         version=version("podbay"),
@@ -79,7 +80,7 @@ def build(fleet: Fleet, tokens: Sequence[str], domain: str | None = None) -> Gat
     limits = Deadlines(fleet)
     services = limits, Ports(fleet, limits), Metrics()
     access = Tokens(tokens[0]), Keyring(fleet.ledger.database, tokens), Throttle(fleet.quotas)
-    return Gate(app, Context(fleet, *access, Idempotency(fleet.ledger), *services, domain))
+    return Gate(app, Context(fleet, *access, Idempotency(fleet.ledger), *services, domain, restart))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

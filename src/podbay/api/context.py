@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -34,6 +34,7 @@ class Context:
     metrics: Metrics
     domain: str | None
     """Where clients reach this server over TLS, with the port unless that is 443."""
+    restart: Callable[[], None]
 
 
 def context(connection: HTTPConnection) -> Context:

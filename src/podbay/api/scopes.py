@@ -27,12 +27,12 @@ _RULES = [
     (re.compile(pattern, re.S), scope)
     for pattern, scope in [
         (r"GET /metrics", Scope.METRICS),
-        (r"\w+ /v1/(keys|tenants|storage|backup).*", Scope.ADMIN),
+        (r"\w+ /v1/(keys|tenants|storage|server|backup).*", Scope.ADMIN),
         # These hand out a token that does more than read, or take a snapshot.
         (r"GET /v1/sandboxes/[^/]+/(ports/.*|export)", Scope.WRITE),
         (r"GET /(sandboxes|volumes)/[^/]+", Scope.WRITE),
         (r"GET /templates/.+/files/.*", Scope.TEMPLATES),
-        (r"(GET|HEAD) .*", Scope.READ),
+        (r"(GET|HEAD) .*|POST /v1/dashboard/tickets", Scope.READ),
         (r"\w+ (/v1)?/secrets.*", Scope.SECRETS),
         (r"POST /v1/templates/[^/]+:prepare", Scope.WRITE),
         (r"\w+ (/v[123])?/(templates|builds).*", Scope.TEMPLATES),

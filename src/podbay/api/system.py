@@ -1,29 +1,43 @@
 """Routes about the server itself."""
 
+import time
+from importlib.metadata import version
+
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
-from podbay.api.context import context
-from podbay.api.responses import Ok, ok, reply
+from podbay.api.context import context, tenant
+from podbay.api.fields import Time, timestamp
+from podbay.api.responses import Ok, reply
 from podbay.sandboxes import storage
+from podbay.sandboxes.lifecycle import LIVE
 
 router = APIRouter(tags=["server"])
+
+_VERSION, _STARTED = version("podbay"), time.time()
 
 
 class Status(TypedDict):
     running: int
     pool_ready: int
-
-
-@router.get("/healthz", response_model=Ok, openapi_extra={"security": []})
-async def health() -> Response:
-    return ok()
+    version: str
+    started_at: Time
 
 
 @router.get("/v1/status", response_model=Status)
 async def status(request: Request) -> Response:
-    fleet = context(request).fleet
-    return reply(Status(running=fleet.running, pool_ready=fleet.pool.ready))
+    """`running` counts the caller's tenant's sandboxes."""
+    found = context(request)
+    running = sum(each.tenant == tenant(request) and each.record.state in LIVE for each in found.fleet.all())
+    started = timestamp(_STARTED)
+    return reply(Status(running=running, pool_ready=found.fleet.pool.ready, version=_VERSION, started_at=started))
+
+
+@router.post("/v1/server:restart", status_code=202, response_model=Ok)
+async def restart_server(request: Request) -> Response:
+    """Start again with the installed release and today's settings. Sandboxes keep running, and the port stays open."""
+    context(request).restart()
+    return reply(Ok(ok=True), 202)
 
 
 @router.get("/v1/storage", response_model=storage.Usage)

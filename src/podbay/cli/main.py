@@ -51,6 +51,7 @@ COMMANDS = {
     "mcp": ("mcp.mcp", "give an agent sandbox tools, by the Model Context Protocol"),
     "serve": ("server.serve", "run the server in the foreground"),
     "stop": ("server.stop", "suspend the local server's sandboxes, and end it"),
+    "restart": ("server.restart", "take up a new release or new settings, while sandboxes keep running"),
     "env": ("server.env", "print the variables that point clients at the local server"),
     "df": ("storage.df", "show what takes disk space"),
     "prune": ("storage.prune", "free the disk space that nothing needs"),

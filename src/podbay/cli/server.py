@@ -6,8 +6,10 @@ import json
 import os
 import re
 import shlex
+import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from podbay import home as state
@@ -18,6 +20,9 @@ from podbay.client import local, progress
 from podbay.client.api import Api
 from podbay.client.blocking import finish
 from podbay.client.transport import BLOCKING
+from podbay.errors import ServiceUnavailable
+
+_RESTART_SECONDS = 120
 
 
 def _detach() -> Callable[[], None]:
@@ -36,7 +41,7 @@ def serve(parser: ArgumentParser) -> Perform:
 
     def perform(arguments: Namespace) -> None:
         prerequisites.ensure()
-        on_ready = _detach() if arguments.background else lambda: None
+        on_ready = _detach() if arguments.background and state.HEIRLOOMS not in os.environ else lambda: None
         from podbay.server.main import serve
 
         serve(Path(state.locate()), exit_when_idle=arguments.background, on_ready=on_ready)
@@ -46,6 +51,21 @@ def serve(parser: ArgumentParser) -> Perform:
 
 def stop(parser: ArgumentParser) -> Perform:
     return lambda _: options.note("the server has stopped" if local.stop(state.locate()) else "no server is running")
+
+
+def restart(parser: ArgumentParser) -> Perform:
+    def perform(_: Namespace) -> None:
+        api = Api(BLOCKING)
+        before, deadline = finish(api.call("GET", "/v1/status")), time.monotonic() + _RESTART_SECONDS
+        finish(api.call("POST", "/v1/server:restart"))
+        while time.monotonic() < deadline:
+            with suppress(ServiceUnavailable):
+                if (now := finish(api.call("GET", "/v1/status")))["started_at"] != before["started_at"]:
+                    return options.note(f"release {now['version']} is running")
+            time.sleep(0.05)
+        raise ServiceUnavailable("the server did not come back; its log says why. Its sandboxes are still running")
+
+    return perform
 
 
 def env(parser: ArgumentParser) -> Perform:

@@ -49,6 +49,7 @@ class Routes(Generic[P]):
         for pattern, handler in self._table:
             if found := pattern.fullmatch(line):
                 request.scope["path_params"] = found.groupdict()
+                request.scope["handler"] = f"e2b_{handler.__module__.rpartition('.')[2]}_{handler.__name__.strip('_')}"
                 return handler
         raise NotFound(f"Podbay does not serve {line[:200]}")
 

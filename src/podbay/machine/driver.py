@@ -106,6 +106,11 @@ class Driver(ABC):
     def __init__(self, jail: Jail) -> None:
         self.jail = jail
 
+    @property
+    def tools(self) -> str:
+        """Names the kit and the VMM. Sandboxes and snapshots record it, so an upgrade of either costs them nothing."""
+        return self.jail.kit.id
+
     @abstractmethod
     def signature(self, shape: Shape) -> object:
         """All that has to be equal, beside the kit, for a saved machine to load."""

@@ -115,6 +115,10 @@ class Firecracker(Driver):
         super().__init__(jail)
         self.release = release
 
+    @property
+    def tools(self) -> str:
+        return f"{self.jail.kit.id}+{self.release.program.parent.name}"
+
     def signature(self, shape: Shape) -> object:
         return self.release.program.parent.name, self._hardware(shape), cpu.model()
 

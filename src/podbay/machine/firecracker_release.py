@@ -57,11 +57,12 @@ def parse_version(text: str) -> Version:
     return tuple(map(int, found.groups()))
 
 
-def last_used(images: Path) -> Release:
-    """Running VMs are taken back with this, so that they outlast a download that fails or a copy that was removed."""
-    if not (images / "firecracker/last").exists():
-        raise FailedPrecondition("Firecracker has not been set up on this host")
-    return _read((images / "firecracker/last").resolve())
+def kept(images: Path, name: str) -> Release:
+    """The release of that name, or if that was on another machine, the last that was used here."""
+    for folder in (images / "firecracker" / name, images / "firecracker/last"):
+        if (folder / "version").exists():
+            return _read(folder.resolve())
+    raise FailedPrecondition("Firecracker has not been set up on this host")
 
 
 async def obtain(images: Path, source: Source, jail: Jail) -> Release:

@@ -56,10 +56,10 @@ def require_consent(wanted: str, exposed: bool, obstacle: str | None) -> None:
         )
 
 
-def driver_named(name: str, jail: Jail, images: Path) -> Driver:
+def driver_named(name: str, jail: Jail, images: Path, release: str) -> Driver:
     """The driver for machines that exist already, which may not be the one that would be chosen today."""
     if name == Firecracker.name:
-        return Firecracker(jail, firecracker_release.last_used(images))
+        return Firecracker(jail, firecracker_release.kept(images, release))
     return Qemu(jail, kvm=name != EMULATED)
 
 

@@ -59,8 +59,11 @@ class Room:
             return f"{free} MiB of memory are available, and the sandbox with limits.memory_reserve_mib needs {needed}"
         return None
 
+    def free_disk_mib(self) -> int:
+        return shutil.disk_usage(self._folder).free // MIB
+
     def disk_shortage(self) -> str | None:
-        if (free := shutil.disk_usage(self._folder).free // MIB) < self._limits.disk_reserve_mib:
+        if (free := self.free_disk_mib()) < self._limits.disk_reserve_mib:
             return f"{free} MiB of disk are free, and limits.disk_reserve_mib is {self._limits.disk_reserve_mib}"
         return None
 
@@ -87,6 +90,11 @@ class Capacity(Room):
             "memory_mib": sum(each.memory_mib for each in awake),
             "disk_mib": sum(each.disk_mib for each in kept),
         }
+
+    def load(self) -> float:
+        """At 1 the host is full."""
+        memory = 1 - (memory_mib("MemAvailable") - self._limits.memory_reserve_mib) / self._total_mib
+        return max(memory, len(self._awake(self._records(), self._starting)) / self._limits.sandboxes)
 
     @staticmethod
     def _awake(records: Iterable[SandboxRecord], claims: Collection[Claim]) -> list[SandboxRecord | Shape]:

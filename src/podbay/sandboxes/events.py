@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 from podbay.store.records import SandboxRecord
+
+log = logging.getLogger(__name__)
 
 _KEPT = 10_000
 
@@ -36,6 +39,14 @@ class Events:
         self.last += 1
         self.counts[record.state] += 1
         reason = record.failure or record.notice
+        fields = {"sandbox": record.id, "tenant": record.tenant, "state": record.state}
+        log.log(
+            logging.DEBUG if record.state == "deleting" else logging.INFO,
+            "%s is %s",
+            record.id,
+            record.state,
+            extra=fields,
+        )
         self._recent.append(Event(self.last, time.time(), record.tenant, record.id, record.name, record.state, reason))
         self._more.set()
         self._more.clear()

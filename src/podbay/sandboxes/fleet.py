@@ -100,6 +100,7 @@ class Fleet:
         self.pool = Pool(folder, settings.pool, self.capacity, network)
         self.host = Host(folder, settings, ledger, catalog, network, snapshots, self.capacity, self.quotas)
         self._sandboxes: dict[str, Sandbox] = {}
+        self.stopping = False
         self._to_boot: list[Sandbox] = []
 
     @property
@@ -155,7 +156,7 @@ class Fleet:
         async with self.capacity.admit(Claim(order.tenant, order.shape)):
             origin = await self.catalog.origin(order.template, order.shape)
             fresh = await self.pool.take(origin)
-        machine = {"runtime": origin.driver.name, "kit": origin.driver.jail.kit.id, "base": origin.saved.name}
+        machine = {"runtime": origin.driver.name, "kit": origin.driver.tools, "base": origin.saved.name}
         record = _record(
             fresh.id, order, State.RUNNING, template=origin.template, template_digest=origin.digest, **machine
         )
@@ -329,12 +330,13 @@ class Fleet:
                 with _logging_failure(sandbox, "booted"):
                     await sandbox.wake()
 
-    async def release(self) -> None:
-        """Suspend every sandbox. One that cannot be is left running, for the next server."""
+    async def release(self, *, suspend: bool = True) -> None:
+        """Let go of every sandbox. One that is not suspended, or cannot be, is left running for the next server."""
+        self.stopping = True
 
         async def put_away(sandbox: Sandbox) -> None:
             async with self.pool.restoring:
-                if sandbox.record.state in LIVE:
+                if suspend and sandbox.record.state in LIVE:
                     with _logging_failure(sandbox, "suspended"):
                         await asyncio.wait_for(sandbox.suspend(), _SUSPEND_SECONDS)
                 await sandbox.release()

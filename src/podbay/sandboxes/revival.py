@@ -43,7 +43,8 @@ async def obstacle(host: Host, about: About) -> str | None:
     current = (await host.catalog.runtime()).driver
     if about.runtime != current.name:
         return f"it was saved by the {about.runtime} runtime, and this host uses {current.name}"
-    if about.hardware != hardware(current, about.shape) or abs(about.counter_khz / cpu.counter_khz() - 1) > 0.01:
+    own = await host.catalog.driver(about.runtime, about.kit)
+    if about.hardware != hardware(own, about.shape) or abs(about.counter_khz / cpu.counter_khz() - 1) > 0.01:
         return "it was saved on another kind of processor or virtual machine"
     return None if host.snapshots.base_memory(about.base).exists() else "the saved machine that it builds on is gone"
 

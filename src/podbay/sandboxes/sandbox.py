@@ -300,7 +300,7 @@ class Sandbox:
                     self._channel = channel
                     self.commands.resume(channel, about.commands)
                 await vm.connect()
-                await self._enter_service(vm, base=about.base, runtime=driver.name, kit=driver.jail.kit.id)
+                await self._enter_service(vm, base=about.base, runtime=driver.name, kit=driver.tools)
                 await hold.release(**identity(name))
                 if about.roots != builds.fingerprint(host.catalog.roots):
                     await origins.trust(vm, host.catalog.roots)
@@ -316,7 +316,7 @@ class Sandbox:
         async with vm.starting():
             await vm.channel.call("identify", **identity(name, booted=True))
             await self._enter_service(
-                vm, notice, base=origin.saved.name, runtime=origin.driver.name, kit=origin.driver.jail.kit.id
+                vm, notice, base=origin.saved.name, runtime=origin.driver.name, kit=origin.driver.tools
             )
 
     async def _enter_service(self, vm: Vm, notice: str | None = None, **changes: object) -> None:

@@ -47,7 +47,7 @@ async def prune(fleet: Fleet) -> None:
     # From here to the last rename nothing is awaited, so nothing can come to need what has been chosen.
     needed = {path.resolve().name for path in fleet.catalog.images.glob("*/current-*")}
     for facts in [*(vars(sandbox.record) for sandbox in fleet.all()), *fleet.snapshots.every("about")]:
-        needed |= {facts["base"], facts["kit"], facts["template_digest"].removeprefix("sha256:")}
+        needed |= {facts["base"], facts["kit"].partition("+")[0], facts["template_digest"].removeprefix("sha256:")}
     for origin in fleet.catalog.in_use():
         needed |= {origin.saved.name, origin.blueprint.image.parent.name, origin.blueprint.initramfs.parent.name}
         needed.add(origin.driver.jail.kit.id)

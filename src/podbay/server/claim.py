@@ -16,9 +16,12 @@ from pathlib import Path
 from podbay import home as state
 from podbay.errors import Conflict, FailedPrecondition
 from podbay.linux import sync_path
+from podbay.server import succession
 from podbay.settings import split_address
 
 _DEFAULT_PORT = 7700
+# All are as long as each other, so that a restarted server replaces its own in one write.
+_ANNOUNCEMENT = 100
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,21 @@ class Claim:
     token: str
     exposed: bool
     """Whether other machines can connect."""
-    _lock: int
+    lock: int
 
     def announce(self) -> None:
-        os.write(self._lock, f"{os.getpid()} {self.url}\n".encode())
+        announcement = f"{os.getpid()} {self.url}\n".encode()
+        os.pwrite(self.lock, announcement.ljust(_ANNOUNCEMENT), 0)
 
 
 @contextmanager
 def claim(home: Path, listen: str | None) -> Iterator[Claim]:
-    lock = os.open(state.lock_file(str(home)), os.O_RDWR | os.O_CREAT, 0o600)
+    inherited = succession.take("lock")
+    lock = inherited or os.open(state.lock_file(str(home)), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        _lock(lock, home)
-        os.ftruncate(lock, 0)
+        if not inherited:
+            _lock(lock, home)
+            os.ftruncate(lock, 0)
         Path(state.stopped_file(str(home))).unlink(missing_ok=True)
         with _listen(home, listen) as listener:
             host, port = listener.getsockname()[:2]
@@ -100,4 +106,6 @@ def _listen(home: Path, listen: str | None) -> socket.socket:
 
 def bind(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if inherited := succession.take(succession.name_of(socket.getaddrinfo(host, port, family)[0][4])):
+        return socket.socket(fileno=inherited)
     return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")

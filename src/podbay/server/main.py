@@ -19,6 +19,7 @@ import uvicorn
 import uvloop
 
 from podbay import home as state
+from podbay import logs
 from podbay import settings as configuration
 from podbay.api import app
 from podbay.e2b.front import Front
@@ -31,7 +32,7 @@ from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.keeper import Keeper
 from podbay.sandboxes.network import Network
 from podbay.sandboxes.vault import Vault
-from podbay.server import tls
+from podbay.server import succession, tls
 from podbay.server.claim import Claim, claim, kept_secret
 from podbay.settings import Settings
 from podbay.snapshots.library import Library
@@ -45,19 +46,21 @@ log = logging.getLogger("podbay")
 
 
 def serve(home: Path, *, exit_when_idle: bool, on_ready: Callable[[], None]) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
-    # uvicorn calls it an error when a download is cut short on purpose, or its client leaves.
-    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
     state.create(str(home))
     # What VMMs read has to be readable by their own uids. The state folder itself keeps everyone else out.
     os.umask(0o022)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     settings = configuration.load(home)
+    # A server that a client started logs to a file, which nothing rotates.
+    logs.configure(settings.log.format, settings.log.level or ("warning" if exit_when_idle else "info"))
     with claim(home, settings.listen) as claimed, tls.listen(home, settings.tls) as secured:
         claimed = replace(claimed, exposed=claimed.exposed or bool(secured and secured.exposed))
         runtimes.require_consent(settings.runtime, claimed.exposed, runtimes.kvm_obstacle())
-        uvloop.run(_run(home, settings, claimed, secured, exit_when_idle, on_ready))
+        succession.drop_the_rest()
+        # These are copies, since uvicorn closes the sockets that it is given.
+        heirlooms = succession.gather(claimed.lock, [claimed.listener, *([secured.listener] if secured else [])])
+        if uvloop.run(_run(home, settings, claimed, secured, exit_when_idle, on_ready)):
+            succession.restart(heirlooms)
 
 
 class _Http(uvicorn.Server):
@@ -89,14 +92,28 @@ async def _run(
     secured: tls.Secured | None,
     exit_when_idle: bool,
     on_ready: Callable[[], None],
-) -> None:
-    stopping = asyncio.Event()
+) -> bool:
+    """Returns whether to start again."""
+    stopping, restarting = asyncio.Event(), asyncio.Event()
+
+    def stop() -> None:
+        restarting.clear()
+        stopping.set()
+
+    def restart() -> None:
+        configuration.load(home)  # a mistake in it would leave no server
+        if not stopping.is_set():
+            restarting.set()
+            stopping.set()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop)
     async with AsyncExitStack() as stack:
         fleet = await open_fleet(stack, home, settings, exposed=claimed.exposed)
         keeper = Keeper(fleet)
-        gate = app.build(fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])], settings.tls.domain)
+        gate = app.build(
+            fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])], settings.tls.domain, restart
+        )
         gate.fronts.append(Front(gate.context))
         servers = {_Http(_http_config(gate)): claimed.listener}
         if secured:
@@ -125,11 +142,12 @@ async def _run(
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await fleet.release()
+            await fleet.release(suspend=not restarting.is_set())
             for http in servers:
                 http.should_exit = True
             await asyncio.wait(serving)
-            await fleet.release()  # any that was made meanwhile
+            await fleet.release(suspend=not restarting.is_set())  # any that was made meanwhile
+    return restarting.is_set()
 
 
 def _http_config(application: object, context: ssl.SSLContext | None = None) -> uvicorn.Config:

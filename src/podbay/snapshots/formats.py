@@ -64,7 +64,7 @@ class About(BaseModel):
     base: Name
     """The saved machine whose memory file the memory's table is a difference from."""
     runtime: Name
-    kit: Name
+    kit: Annotated[str, Field(pattern=r"^[a-z0-9_+-]{0,64}$")]
     hardware: Name
     """A fingerprint of the virtual hardware, and under KVM of the processor."""
     counter_khz: Number

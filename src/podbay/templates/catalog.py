@@ -95,11 +95,12 @@ class Catalog:
 
         return await self.jobs.shared("runtime", "runtime", choose)
 
-    async def driver(self, name: str, kit_id: str) -> Driver:
+    async def driver(self, name: str, tools: str) -> Driver:
         """With the kit that made a VM, or if that was on another machine, with ours."""
+        kit_id, _, release = tools.partition("+")
         own = self.images / "kits" / kit_id
         jail = self._jail(kit.Kit(own) if kit_id and own.exists() else await self._kit())
-        return runtimes.driver_named(name, jail, self.images)
+        return runtimes.driver_named(name, jail, self.images, release)
 
     def image(self, digest: str) -> Path:
         return self.images / "roots" / digest.removeprefix("sha256:") / "image"

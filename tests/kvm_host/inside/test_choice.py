@@ -61,3 +61,17 @@ def test_a_running_sandbox_is_taken_back_though_the_operators_copy_has_gone(tmp_
         (tmp_path / "firecracker").unlink()
         server.restart()
         assert box.run("echo still here").stdout == "still here\n"
+
+
+def test_an_upgrade_of_firecracker_costs_no_sandbox_or_snapshot_its_memory(tmp_path):
+    (program := tmp_path / "firecracker").write_bytes(Path(FIRECRACKER).read_bytes())
+    with Server(NO_POOL, PODBAY_FIRECRACKER_PATH=str(program)) as server, server.create() as box:
+        box.files.write("/dev/shm/note", "before")
+        before = box.snapshot()
+        program.write_bytes(program.read_bytes() + b"another build")
+        server.restart()
+        box.files.write("/dev/shm/note", "after")
+        box.suspend()
+        assert box.files.read_text("/dev/shm/note") == "after"
+        box.rollback(before)
+        assert box.files.read_text("/dev/shm/note") == "before"
