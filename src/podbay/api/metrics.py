@@ -1,6 +1,8 @@
 """The route for a sandbox's use of processors, memory and disk."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 from typing_extensions import TypedDict
 
 from podbay.api.context import context, find
@@ -20,7 +22,11 @@ class Samples(TypedDict):
 
 
 @router.get("/metrics", response_model=Samples)
-async def get_metrics(request: Request, sandbox: str) -> Response:
+async def get_metrics(
+    request: Request,
+    sandbox: str,
+    last: Annotated[int, Query(ge=0, description="Only the newest so many; 0 means all")] = 0,
+) -> Response:
     """Oldest first. From the first call on, there is one for every five seconds awake in the last hour."""
     history = await context(request).metrics.history(find(request, sandbox))
-    return reply({"samples": [vars(sample) | {"at": timestamp(sample.at)} for sample in history]})
+    return reply({"samples": [vars(sample) | {"at": timestamp(sample.at)} for sample in history[-last:]]})
