@@ -86,13 +86,16 @@ async def list_processes(
     limit: paging.Limit = 0,
     cursor: paging.Cursor = None,
     everything: Annotated[bool, Query(alias="all", description="Include those that have ended")] = False,
+    newest: bool = False,
 ) -> Response:
-    """Oldest first."""
+    """Oldest first, unless `newest` is set."""
     commands = find(request, sandbox).commands
     found = paging.page(
         limit,
         cursor,
-        lambda key, count: commands.list(running=not everything, after=key[1] if key else "", limit=count),
+        lambda key, count: commands.list(
+            running=not everything, after=key[1] if key else "", limit=count, newest=newest
+        ),
         lambda record: (0, record.id),
         lambda record: views.process(record, context(request).tokens, caller(request).id),
     )

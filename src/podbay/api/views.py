@@ -56,6 +56,7 @@ class Sandbox(TypedDict):
     network: Access
     notice: str | None
     parent: str | None
+    forked_from: str | None
     snapshots: str
     idle_timeout: str | None
     idle_action: str
@@ -84,6 +85,7 @@ def sandbox(record: SandboxRecord) -> Sandbox:
         network=access(record),
         notice=record.notice,
         parent=record.parent,
+        forked_from=record.forked_from,
         snapshots=record.habits.get("snapshots", "rolling"),
         idle_timeout=f"{record.habits['idle_timeout']:g}s" if "idle_timeout" in record.habits else None,
         idle_action=record.habits.get("idle_action", "suspend"),

@@ -48,6 +48,7 @@ COMMANDS = {
     "template": ("templates.template", "list and prepare templates"),
     "key": ("tenants.key", "create, list and revoke API keys"),
     "quota": ("tenants.quota", "show and set what tenants may have"),
+    "dashboard": ("dashboard.dashboard", "open the dashboard in a browser, signed in"),
     "mcp": ("mcp.mcp", "give an agent sandbox tools, by the Model Context Protocol"),
     "serve": ("server.serve", "run the server in the foreground"),
     "stop": ("server.stop", "suspend the local server's sandboxes, and end it"),

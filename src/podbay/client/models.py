@@ -29,6 +29,7 @@ class SandboxInfo(NamedTuple):
     notice: str | None
     """What its owner should know was lost."""
     parent: str | None
+    forked_from: str | None
     created_at: str
     updated_at: str
 

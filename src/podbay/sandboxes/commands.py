@@ -155,8 +155,8 @@ class Commands:
             return self._process(record)
         raise NotFound(f"the sandbox has no process {process_id!r}")
 
-    def list(self, *, running: bool, after: str, limit: int) -> list[ProcessRecord]:
-        return self._ledger.list_processes(self._sandbox.id, running=running, after=after, limit=limit)
+    def list(self, *, running: bool, after: str, limit: int, newest: bool = False) -> list[ProcessRecord]:
+        return self._ledger.list_processes(self._sandbox.id, running=running, after=after, limit=limit, newest=newest)
 
     async def signal(self, process_id: str, number: int) -> None:
         """Signal its process group. SIGKILL goes to every descendant, even after the command itself has ended."""

@@ -217,6 +217,7 @@ class Fleet:
                 replace(order, shape=about.shape, env=about.env | order.env),
                 State.CREATING,
                 parent=snapshot.id,
+                forked_from=snapshot.sandbox_id if snapshot.sandbox_id != each else None,
                 **machine,
             )
             for each, order in orders.items()

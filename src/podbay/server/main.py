@@ -22,6 +22,7 @@ from podbay import home as state
 from podbay import logs
 from podbay import settings as configuration
 from podbay.api import app
+from podbay.dashboard.front import Dashboard
 from podbay.e2b.front import Front
 from podbay.errors import PodbayError
 from podbay.gateway import Authority, guest_roots
@@ -114,7 +115,7 @@ async def _run(
         gate = app.build(
             fleet, [claimed.token, *filter(None, [os.environ.get("PODBAY_TOKEN")])], settings.tls.domain, restart
         )
-        gate.fronts.append(Front(gate.context))
+        gate.fronts += [Front(gate.context), Dashboard()]
         servers = {_Http(_http_config(gate)): claimed.listener}
         if secured:
             servers[_Http(_http_config(gate, secured.context))] = secured.listener

@@ -119,12 +119,15 @@ class Ledger(Queries):
         return ProcessRecord(**rows[0]) if rows else None
 
     def list_processes(
-        self, sandbox_id: str, *, running: bool, after: str = "", limit: int | None = None
+        self, sandbox_id: str, *, running: bool, after: str = "", limit: int | None = None, newest: bool = False
     ) -> list[ProcessRecord]:
-        query = select(processes).where(processes.c.sandbox_id == sandbox_id, processes.c.id > after)
+        query = select(processes).where(processes.c.sandbox_id == sandbox_id)
+        if after:
+            query = query.where(processes.c.id < after if newest else processes.c.id > after)
         if running:
             query = query.where(processes.c.ending.is_(None))
-        return [ProcessRecord(**row) for row in self._rows(query.order_by(processes.c.id).limit(limit))]
+        query = query.order_by(processes.c.id.desc() if newest else processes.c.id)
+        return [ProcessRecord(**row) for row in self._rows(query.limit(limit))]
 
     def add_operation(self, record: OperationRecord) -> None:
         self._change(_ADD_OPERATION, vars(record))

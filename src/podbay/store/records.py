@@ -40,6 +40,8 @@ class SandboxRecord:
     """The snapshot that holds it while it is suspended."""
     parent: str | None = None
     """The snapshot that it was forked from."""
+    forked_from: str | None = None
+    """That snapshot's sandbox, which is known even after the snapshot has been thinned out."""
     notice: str | None = None
     """What its owner should know was lost."""
     failure: str | None = None

@@ -40,7 +40,7 @@ sandboxes = Table(
     Column("ephemeral", Boolean, nullable=False),
     Column("network", JSON, nullable=False, server_default="{}"),
     Column("secrets", JSON, nullable=False, server_default="[]"),
-    *(Column(name, Text) for name in ("resume_from", "notice", "parent")),
+    *(Column(name, Text) for name in ("resume_from", "notice", "parent", "forked_from")),
     Column("habits", JSON, nullable=False, server_default="{}"),
     Column("kit", Text, nullable=False, server_default=""),
     Column("created_at", Double, nullable=False),
