@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from podbay.client.blocking import Files, Interpreter, Ports, Process, Sandbox, Secret, Watch
+    from podbay.client.blocking import Files, Interpreter, Ports, Process, Sandbox, Secret, Volume, Watch
     from podbay.client.files import AsyncFiles, AsyncWatch
     from podbay.client.interpreter import AsyncInterpreter, CodeContext, CodeError, Display, Execution
     from podbay.client.models import (
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
         SandboxInfo,
         SecretInfo,
         Snapshot,
+        VolumeInfo,
     )
     from podbay.client.ports import AsyncPorts, Port
     from podbay.client.process import AsyncProcess
     from podbay.client.sandbox import AsyncSandbox
     from podbay.client.secrets import AsyncSecret
+    from podbay.client.volumes import AsyncVolume
     from podbay.errors import (
         CapacityUnavailable,
         Conflict,
@@ -57,6 +59,7 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncSecret",
+    "AsyncVolume",
     "AsyncWatch",
     "CapacityUnavailable",
     "Change",
@@ -93,5 +96,7 @@ __all__ = [
     "ServiceUnavailable",
     "Snapshot",
     "Unauthorized",
+    "Volume",
+    "VolumeInfo",
     "Watch",
 ]

@@ -66,6 +66,8 @@ class Quota(Section):
     disk_mib: _Amount = 10 * 1024 * 1024
     snapshots: _Amount = 1000
     secrets: _Amount = 1000
+    volumes: _Amount = 1000
+    volume_mib: _Amount = 10 * 1024 * 1024
     connections: _Amount = 2000
     requests_per_second: Annotated[int, Field(ge=1, lt=2**53)] = 1000
 

@@ -31,6 +31,9 @@ MAX_PAYLOAD = 128 * 1024
 WINDOW = 512 * 1024
 MAX_STREAMS = 1024
 VSOCK_PORT = 1024
+# The most that one read or write of a volume carries, and that with its headers.
+MAX_VOLUME_DATA = 1024 * 1024
+MAX_VOLUME_MESSAGE = MAX_VOLUME_DATA + 4096
 CLOCK = struct.Struct("<Q")
 
 # Each message counts as at least this much of the window, which bounds the number of tiny ones.

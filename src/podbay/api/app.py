@@ -28,6 +28,7 @@ from podbay.api import (
     system,
     templates,
     tenants,
+    volumes,
 )
 from podbay.api.context import Context
 from podbay.api.gate import Gate
@@ -45,7 +46,7 @@ from podbay.sandboxes.ports import Ports
 # Those with the most traffic come first: routes are tried in order.
 _MODULES = (
     *(processes, sandboxes, files, interpreter, snapshots, network),
-    *(ports, deadlines, metrics, sessions, secrets, templates, events, tenants, monitoring, system),
+    *(ports, deadlines, metrics, sessions, secrets, volumes, templates, events, tenants, monitoring, system),
 )
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")

@@ -8,12 +8,13 @@ from pydantic import AfterValidator, Field
 
 from podbay.api import paging, views
 from podbay.api.context import context, find, tenant, using
-from podbay.api.fields import KIB, Body, Duration, Env, table_within, text_within
+from podbay.api.fields import KIB, Body, Duration, Env, GuestPath, table_within, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.network import Rules
 from podbay.api.responses import EVENT_STREAM, Streamed, documented, event, reply
 from podbay.errors import FailedPrecondition, InvalidRequest, NotFound
 from podbay.machine.driver import Shape
+from podbay.sandboxes import mounts
 from podbay.sandboxes.fleet import Order, fit
 from podbay.sandboxes.lifecycle import State
 
@@ -45,6 +46,12 @@ class Resources(Body):
         return fit(Shape(**{name: value for name, value in self if value is not None}))
 
 
+class VolumeMount(Body):
+    volume: Annotated[str, text_within(128)] = Field(description="Its name or its id.")
+    path: GuestPath
+    read_only: bool = False
+
+
 class CreateSandbox(Rules):
     template: Annotated[str, text_within(384)]
     runtime: Literal["firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv", "qemu", "qemu-emulated"] | None = (
@@ -56,6 +63,7 @@ class CreateSandbox(Rules):
         Annotated[dict[str, object], AfterValidator(_metadata), AfterValidator(table_within(64, KIB, 16 * KIB))] | None
     ) = None
     resources: Resources | None = None
+    volume_mounts: list[VolumeMount] | None = None
     ephemeral: bool = Field(False, description="Delete it once no request has been open on it for five seconds.")
     snapshots: Literal["rolling", "command", "off"] | None = Field(None, description="`command` adds one before each.")
     idle_timeout: Duration | None = None
@@ -70,7 +78,11 @@ async def create_sandbox(request: Request, body: CreateSandbox) -> Response:
         access = body.access(fleet.network, owner := tenant(request))
         metadata = {key: value for key, value in (body.metadata or {}).items() if isinstance(value, str | int)}
         habits = body.model_dump(include={"snapshots", "idle_timeout", "idle_action"}, exclude_none=True)
-        order = Order(body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access, habits, owner)
+        wanted = [(each.volume, each.path, each.read_only) for each in body.volume_mounts or ()]
+        mounted = mounts.resolve(fleet.volumes, owner, wanted)
+        order = Order(
+            body.template, shape, body.name, body.env or {}, metadata, body.ephemeral, access, habits, owner, mounted
+        )
         if not body.prepare and not fleet.is_ready(order):
             raise FailedPrecondition(f"{body.template} is not prepared at this size", reason="template_not_ready")
         created = await fleet.create(order)

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from podbay.api.fields import Time, timestamp
 from podbay.api.tokens import Tokens
 from podbay.sandboxes.lifecycle import State
-from podbay.store.records import Metadata, OperationRecord, ProcessRecord, SandboxRecord
+from podbay.store.records import Metadata, Mount, OperationRecord, ProcessRecord, SandboxRecord
 
 
 class Condition(TypedDict):
@@ -54,6 +54,7 @@ class Sandbox(TypedDict):
     metadata: Metadata
     ephemeral: bool
     network: Access
+    volume_mounts: list[Mount]
     notice: str | None
     parent: str | None
     forked_from: str | None
@@ -83,6 +84,7 @@ def sandbox(record: SandboxRecord) -> Sandbox:
         metadata=record.metadata,
         ephemeral=record.ephemeral,
         network=access(record),
+        volume_mounts=record.mounts,
         notice=record.notice,
         parent=record.parent,
         forked_from=record.forked_from,

@@ -10,6 +10,7 @@ from argparse import ArgumentParser, Namespace
 from podbay.cli import options
 from podbay.cli.options import Perform
 from podbay.client.blocking import Files, Sandbox
+from podbay.client.models import Entry
 from podbay.errors import InvalidRequest
 
 
@@ -45,10 +46,7 @@ def copy(parser: ArgumentParser) -> Perform:
     return perform
 
 
-def _list(files: Files, arguments: Namespace) -> None:
-    entries = (
-        files.list(arguments.path, depth=arguments.depth) if arguments.action == "ls" else [files.stat(arguments.path)]
-    )
+def show_entries(arguments: Namespace, entries: list[Entry]) -> None:
     options.show(
         arguments,
         [entry._asdict() for entry in entries],
@@ -100,7 +98,9 @@ def files(parser: ArgumentParser) -> Perform:
                 files.move(arguments.path, arguments.target)
             case "watch":
                 _watch(files, arguments)
+            case "ls":
+                show_entries(arguments, files.list(arguments.path, depth=arguments.depth))
             case _:
-                _list(files, arguments)
+                show_entries(arguments, [files.stat(arguments.path)])
 
     return perform

@@ -45,6 +45,7 @@ COMMANDS = {
     "secret": ("network.secret", "store credentials that sandboxes can use but not read"),
     "policy": ("network.policy", "change a sandbox's network rules, or have some suggested"),
     "audit": ("network.audit", "list what the gateway allowed and refused"),
+    "volume": ("volumes.volume", "make and fill storage that outlives sandboxes"),
     "template": ("templates.template", "list and prepare templates"),
     "key": ("tenants.key", "create, list and revoke API keys"),
     "quota": ("tenants.quota", "show and set what tenants may have"),

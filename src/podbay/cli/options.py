@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from podbay import units
-from podbay.client.blocking import Sandbox
+from podbay.client.blocking import Sandbox, Volume
+from podbay.errors import InvalidRequest
 
 Perform = Callable[[Namespace], int | None]
 T = TypeVar("T")
@@ -43,6 +44,13 @@ def copy_pair(text: str) -> tuple[str, str]:
     if not 0 < position < len(text) - 1:
         raise ArgumentTypeError(f"{text!r} is not SRC:DST")
     return text[:position], text[position + 1 :]
+
+
+def _mount(text: str) -> tuple[str, str]:
+    name, _, path = text.partition(":")
+    if not (name and path.startswith("/")):
+        raise ArgumentTypeError(f"{text!r} is not NAME:/PATH or NAME:/PATH:ro")
+    return (path.removesuffix(":ro"), f"{name}:ro") if path.endswith(":ro") else (path.removesuffix(":rw"), name)
 
 
 def add_sandbox(parser: ArgumentParser) -> None:
@@ -83,6 +91,8 @@ def add_creation(parser: ArgumentParser) -> None:
     parser.add_argument("--idle-timeout", type=checked(units.seconds), help="default 15m")
     parser.add_argument("--idle-action", choices=["suspend", "delete", "none"], help="default: suspend")
     parser.add_argument("--metadata", action="append", default=[], type=assignment, metavar="KEY=VALUE")
+    about = "mount a volume; with :ro, read-only"
+    parser.add_argument("-v", "--volume", action="append", default=[], type=_mount, metavar="NAME:PATH", help=about)
     about = "copy a file, or a folder's contents, into the sandbox"
     parser.add_argument("--copy", action="append", default=[], type=copy_pair, metavar="SRC:DST", help=about)
 
@@ -90,6 +100,8 @@ def add_creation(parser: ArgumentParser) -> None:
 def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
     for source, _ in arguments.copy:
         os.stat(source)
+    if len(volumes := dict(arguments.volume)) < len(arguments.volume):
+        raise InvalidRequest("two volumes are given the same path")
     sandbox = Sandbox.create(
         arguments.template,
         name=arguments.name,
@@ -99,6 +111,7 @@ def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
         env=dict(arguments.env),
         metadata=dict(arguments.metadata),
         ephemeral=ephemeral,
+        volumes=volumes,
         snapshots=arguments.snapshots,
         idle_timeout=arguments.idle_timeout,
         idle_action=arguments.idle_action,
@@ -113,8 +126,8 @@ def create(arguments: Namespace, *, ephemeral: bool = False) -> Sandbox:
     return sandbox
 
 
-def download(sandbox: Sandbox, source: str, target: str) -> None:
-    for name in sandbox.files.download(source, target):
+def download(holder: Sandbox | Volume, source: str, target: str) -> None:
+    for name in holder.files.download(source, target):
         note(f"left out {name!r}, which is a device or a link that leads out of the folder")
 
 

@@ -15,6 +15,7 @@ from podbay.client.process import AsyncProcess
 from podbay.client.sandbox import AsyncSandbox
 from podbay.client.secrets import AsyncSecret
 from podbay.client.transport import BLOCKING, Transport
+from podbay.client.volumes import AsyncVolume, AsyncVolumeFiles
 
 P = ParamSpec("P")
 A = TypeVar("A")
@@ -143,6 +144,14 @@ class Files(_Twin[AsyncFiles]):
     download = _plain(AsyncFiles.download)
 
 
+class VolumeFiles(Files):
+    __doc__ = AsyncVolumeFiles.__doc__
+
+    list = _plain(AsyncVolumeFiles.list)
+    watch = _plain(AsyncVolumeFiles.watch)
+    upload = _plain(AsyncVolumeFiles.upload)
+
+
 class Ports(_Twin[AsyncPorts]):
     get = _plain(AsyncPorts.get)
     publish = _plain(AsyncPorts.publish)
@@ -179,6 +188,29 @@ class Secret:
     set = staticmethod(_static(_Secrets.set, _same))
     list = staticmethod(_static(_Secrets.list, _same))
     delete = staticmethod(_static(_Secrets.delete, _same))
+
+
+class _Volumes(_Blocking, AsyncVolume):
+    pass
+
+
+def _volume(core: AsyncVolume) -> Volume:
+    return Volume(core)
+
+
+class Volume(_Twin[AsyncVolume]):
+    __doc__ = AsyncVolume.__doc__
+
+    def __init__(self, core: AsyncVolume) -> None:
+        super().__init__(core)
+        self.id, self.name, self.files = core.id, core.name, VolumeFiles(core.files)
+
+    create = staticmethod(_static(_Volumes.create, _volume))
+    connect = staticmethod(_static(_Volumes.connect, _volume))
+    list = staticmethod(_static(_Volumes.list, _same))
+    info = _plain(AsyncVolume.info)
+    resize = _plain(AsyncVolume.resize)
+    delete = _plain(AsyncVolume.delete)
 
 
 def _sandbox(core: AsyncSandbox) -> Sandbox:

@@ -26,6 +26,7 @@ class SandboxInfo(NamedTuple):
     metadata: dict[str, str | int | bool]
     ephemeral: bool
     network: dict[str, Any]
+    volume_mounts: list[dict[str, Any]]
     notice: str | None
     """What its owner should know was lost."""
     parent: str | None
@@ -113,6 +114,16 @@ class SecretInfo(NamedTuple):
     placeholder: str
     created_at: str
     updated_at: str
+
+
+class VolumeInfo(NamedTuple):
+    id: str
+    name: str
+    size_mib: int
+    used_bytes: int
+    sandboxes: list[str]
+    """Those that have it mounted, awake or not."""
+    created_at: str
 
 
 class Snapshot(NamedTuple):

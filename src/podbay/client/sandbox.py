@@ -16,6 +16,7 @@ from podbay.client.models import Decision, Difference, Output, ProcessInfo, Resu
 from podbay.client.opening import opening
 from podbay.client.ports import AsyncPorts
 from podbay.client.process import AsyncProcess
+from podbay.client.volumes import VolumeMounts, mounts
 from podbay.errors import FailedPrecondition, NotFound, PodbayError
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class AsyncSandbox(Resource):
         deny: Sequence[str] = (),
         network: str | None = None,
         secrets: Sequence[str] = (),
+        volumes: VolumeMounts | None = None,
         snapshots: Literal["rolling", "command", "off"] | None = None,
         idle_timeout: float | str | None = None,
         idle_action: Literal["suspend", "delete", "none"] | None = None,
@@ -78,7 +80,7 @@ class AsyncSandbox(Resource):
         order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
         order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
         order |= present(snapshots=snapshots, idle_timeout=idle_timeout, idle_action=idle_action)
-        order |= _rules(allow, deny, network, secrets)
+        order |= _rules(allow, deny, network, secrets) | present(volume_mounts=mounts(volumes) if volumes else None)
         try:
             accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
         except FailedPrecondition as error:

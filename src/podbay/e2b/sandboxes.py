@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from podbay.api.context import tenant
-from podbay.api.fields import KIB, Env, table_within, text_within
+from podbay.api.fields import KIB, Env, GuestPath, table_within, text_within
 from podbay.api.idempotency import Reply
 from podbay.api.responses import reply
 from podbay.e2b import views
@@ -23,6 +23,7 @@ from podbay.e2b.network import Egress, Network, Unsupported, Update
 from podbay.e2b.state import State, Terms, has_ended
 from podbay.errors import Conflict, InvalidRequest, NotFound
 from podbay.machine.driver import Shape
+from podbay.sandboxes import mounts
 from podbay.sandboxes.deadlines import Action
 from podbay.sandboxes.fleet import Order
 from podbay.sandboxes.network import Access
@@ -38,6 +39,11 @@ Retention = Annotated[int, Field(ge=3600, le=100 * 366 * 24 * 3600)]
 
 class _AutoResume(Message):
     enabled: bool = False
+
+
+class _Mount(Message):
+    name: Annotated[str, text_within(128)]
+    path: GuestPath
 
 
 class _Sized(Message):
@@ -57,7 +63,7 @@ class _Create(_Sized):
     allow_internet_access: bool | None = None
     network: Network | None = None
     iam: Unsupported = None
-    volume_mounts: Unsupported = None
+    volume_mounts: list[_Mount] | None = None
 
     def terms(self) -> Terms:
         action: Action = "delete" if not self.auto_pause else "suspend" if self.auto_pause_memory else "stop"
@@ -133,6 +139,7 @@ async def create(state: State, request: Request) -> Response:
     wanted = await body(request, _Create)
     network, terms = wanted.network or Network(), wanted.terms()
     state.context.fleet.network.transforms.check(tenant(request), templates := network.templates())
+    volumes = [(each.name, each.path, False) for each in wanted.volume_mounts or ()]
     order = Order(
         template=views.template(wanted.template),
         shape=Shape(vcpu=wanted.cpu_count or Shape.vcpu, memory_mib=wanted.memory_mb or Shape.memory_mib),
@@ -140,6 +147,7 @@ async def create(state: State, request: Request) -> Response:
         metadata={**(wanted.metadata or {})},
         access=Access(network.policy(terms.internet)),
         tenant=tenant(request),
+        mounts=mounts.resolve(state.context.fleet.volumes, tenant(request), volumes),
     )
 
     async def make() -> Reply:

@@ -85,7 +85,7 @@ def listed(state: State, sandbox: Sandbox) -> Json:
         "metadata": metadata(sandbox),
         "pausedRetentionSeconds": retention,
         "expiresAt": expiry and timestamp(expiry),
-        "volumeMounts": [],
+        "volumeMounts": [{"name": mount["name"], "path": mount["path"]} for mount in record.mounts],
     }
 
 

@@ -6,6 +6,7 @@ import fcntl
 import os
 import resource
 import struct
+from contextlib import suppress
 
 from podbay import linux
 from podbay.guest import cgroups, disk, identity
@@ -20,7 +21,6 @@ _EXT4_IOC_RESIZE_FS = 0x40086610
 _SPECIAL = [
     ("proc", "/proc", MS_NOSUID | MS_NODEV, ""),
     ("sysfs", "/sys", MS_NOSUID | MS_NODEV, ""),
-    ("cgroup2", "/sys/fs/cgroup", MS_NOSUID | MS_NODEV, ""),
     ("devtmpfs", "/dev", MS_NOSUID, "mode=755"),
     ("devpts", "/dev/pts", MS_NOSUID, "gid=5,mode=620,ptmxmode=666"),
     ("tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "size=50%"),
@@ -28,7 +28,12 @@ _SPECIAL = [
     ("tmpfs", "/run", MS_NOSUID | MS_NODEV, "mode=755,size=10%"),
 ]
 
+_MODULES = "/run/podbay"
+# These hold overlays, whose upper layer cannot itself be on one.
+_CONTAINER_STORES = ("docker", "containerd")
+
 _SETTINGS = {
+    "kernel/modprobe": f"{_MODULES}/bin/modprobe",
     "kernel/pid_max": "4194304",
     "kernel/threads-max": "1048576",
     "vm/overcommit_memory": "1",
@@ -52,6 +57,7 @@ def boot() -> None:
     _mount("devtmpfs", "/dev", "devtmpfs")
     _load_modules()
     first_boot = _enter_root()
+    _offer_modules()
     for name, value in _SETTINGS.items():
         write_file(f"/proc/sys/{name}", value)
     linux.raise_interface("lo")
@@ -82,6 +88,27 @@ def _load_modules() -> None:
         os.unlink(f"/modules/{name}")
 
 
+def _offer_modules() -> None:
+    """The kernel loads what it needs from here by itself. The link is for an image's own `modprobe`."""
+    _mount("/dev/vdc", _MODULES, "erofs", linux.MS_RDONLY | MS_NOSUID | MS_NODEV)
+    own = f"/lib/modules/{os.uname().release}"
+    with suppress(OSError):
+        os.mkdir("/lib/modules")
+    with suppress(OSError):
+        os.symlink(f"{_MODULES}{own}", own)
+
+
+def _offer_container_stores() -> None:
+    """Give each a folder straight on the disk, unless that would hide files."""
+    for name in _CONTAINER_STORES if os.path.isdir("/merged/var/lib") else ():
+        source, target = f"/disk/{name}", f"/merged/var/lib/{name}"
+        with suppress(OSError):
+            for folder in (source, target):
+                os.makedirs(folder, exist_ok=True)
+            if not os.listdir(target):
+                mount(source, target, flags=linux.MS_BIND)
+
+
 def _enter_root() -> bool:
     """Make the sandbox's own disk, laid over the template's image, the root. Returns whether the disk is new."""
     _mount("/dev/vda", "/image", "erofs", linux.MS_RDONLY)
@@ -92,6 +119,7 @@ def _enter_root() -> bool:
         os.makedirs(folder, exist_ok=True)
     layers = "lowerdir=/image,upperdir=/disk/files,workdir=/disk/work,redirect_dir=on,xino=on"
     _mount("overlay", "/merged", "overlay", linux.MS_NOATIME, layers)
+    _offer_container_stores()
     hidden["disk"] = os.open("/disk", os.O_RDONLY)
     hidden["image"] = os.open("/image", os.O_RDONLY)
     hidden["busybox"] = os.open("/usr/bin/busybox", os.O_RDONLY)

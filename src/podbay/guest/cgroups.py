@@ -6,11 +6,11 @@ import itertools
 import os
 from contextlib import suppress
 
+from podbay import linux
 from podbay.guest.spawn import Attributes
 from podbay.linux import write_file
 
-_ROOT = "/sys/fs/cgroup"
-_WORK = f"{_ROOT}/commands"
+_WORK = "/sys/fs/cgroup"
 _MIB = 1024 * 1024
 
 _numbers = itertools.count()
@@ -22,10 +22,26 @@ def _memory_mib() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _MIB
 
 
+def _hide_root() -> None:
+    """Show commands the cgroup that holds them all as the root, with the agent outside it.
+
+    Docker and its like put containers at the top of whatever tree they see. This way those too are limited, counted
+    as work, and frozen for a snapshot.
+    """
+    linux.mount("cgroup2", _WORK, "cgroup2")
+    write_file(f"{_WORK}/cgroup.subtree_control", "+cpu +cpuset +io +memory +pids")
+    os.mkdir(f"{_WORK}/commands")
+    with open(f"{_WORK}/cgroup.procs", "wb", buffering=0) as root:
+        write_file(f"{_WORK}/commands/cgroup.procs", "0")
+        linux.check(linux.libc.unshare(linux.CLONE_NEWCGROUP), "a cgroup namespace")
+        root.write(b"0")
+    linux.check(linux.libc.umount2(_WORK.encode(), 0), _WORK)
+    linux.mount("cgroup2", _WORK, "cgroup2", linux.MS_NOSUID | linux.MS_NODEV)
+
+
 def prepare() -> None:
-    os.mkdir(_WORK)
-    for folder in (_ROOT, _WORK):
-        write_file(f"{folder}/cgroup.subtree_control", "+cpu +memory +pids")
+    _hide_root()
+    write_file(f"{_WORK}/cgroup.subtree_control", "+cpu +memory +pids")
     with open("/proc/meminfo") as file:
         available = next(int(line.split()[1]) * 1024 for line in file if line.startswith("MemAvailable"))
     write_file(f"{_WORK}/memory.max", str(available - min(available // 8, 48 * _MIB)))
@@ -44,6 +60,16 @@ def counter(file: str, name: str) -> int:
     with open(os.path.join(_WORK, file), "rb", buffering=0) as counters:
         words = counters.readall().split()
     return int(words[words.index(name.encode()) + 1])
+
+
+def microseconds() -> int:
+    """The processor time of commands and containers. A daemon's housekeeping can be kept out of it."""
+    total = 0
+    for entry in os.scandir(_WORK):
+        if entry.is_dir() and entry.name != linux.BACKGROUND_CGROUP:
+            with suppress(OSError):  # it has just been removed
+                total += counter(f"{entry.name}/cpu.stat", "usage_usec")
+    return total
 
 
 def take() -> Cgroup:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 
-from podbay.guest import boot, cgroups, disk, identity
+from podbay.guest import boot, cgroups, disk, identity, volumes
 from podbay.guest.link import Stream
 from podbay.linux import libc
 from podbay.wire import Json
@@ -47,6 +47,8 @@ def _hold(stream: Stream) -> Json:
         finally:
             disk.resume()
             libc.prctl(_PR_SET_IO_FLUSHER, 0, 0, 0, 0)
+        if "volumes" in release:
+            volumes.keep_only(release["volumes"])
         if "seed" in release:
             identity.identify(stream, release)
     finally:
@@ -64,4 +66,5 @@ def activity(stream: Stream, request: Json) -> Json:
         with open(f"/sys/class/net/eth0/statistics/{direction}_packets") as file:
             packets += int(file.read())
     faults, dirtied = cgroups.counter("memory.stat", "pgfault"), cgroups.counter("/proc/vmstat", "nr_dirtied")
-    return {"microseconds": cgroups.counter("cpu.stat", "usage_usec"), "events": faults + dirtied + packets}
+    events = faults + dirtied + packets + volumes.served[0]
+    return {"microseconds": cgroups.microseconds(), "events": events}

@@ -13,7 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from podbay.guest import archives, boot, commands, connections, files, hold, identity, inventory, usage, watch
+from podbay.guest import archives, boot, commands, connections, files, hold, identity, inventory, usage, volumes, watch
 from podbay.guest.link import Link, Operation
 from podbay.guest.ports import open_port
 
@@ -39,6 +39,7 @@ OPERATIONS: dict[str, Operation] = {
     "unpack": archives.unpack,
     "connect": connections.connect,
     "measure": usage.measure,
+    "volume": volumes.serve,
 }
 
 _WNOTHREAD = 0x20000000

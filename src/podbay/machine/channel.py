@@ -40,6 +40,13 @@ _IN_FLIGHT = 2 * wire.WINDOW
 _LEFTOVERS = 64 * 1024 * 1024
 
 
+def error_for(number: int, text: str) -> PodbayError:
+    """Ours for a system call's."""
+    message = "".join(each if each.isprintable() else "?" for each in text[:2000])
+    details = {"resource": "path"} if number == errno.ENOENT else {}
+    return _ERRORS.get(number, OperationFailed)(message, errno=errno.errorcode.get(number, "EIO"), **details)
+
+
 def outcome(frame: Frame) -> Json:
     """The object in a note or a result. An error from the guest is raised as one of ours."""
     if frame.kind not in (wire.NOTE, wire.END):
@@ -49,9 +56,7 @@ def outcome(frame: Frame) -> Json:
         number = value.get("errno")
         if not isinstance(number, int) or not isinstance(value["error"], str):
             raise Violation("an error is malformed")
-        message = "".join(each if each.isprintable() else "?" for each in value["error"][:2000])
-        details = {"resource": "path"} if number == errno.ENOENT else {}
-        raise _ERRORS.get(number, OperationFailed)(message, errno=errno.errorcode.get(number, "EIO"), **details)
+        raise error_for(number, value["error"])
     return value
 
 

@@ -26,7 +26,7 @@ from podbay.machine.threads import in_thread
 _MOST_VCPUS = 32
 _STATE_SIZES = range(1, 10 * MIB)
 _PATIENCE = 120
-_DISK, _MEMORY = "/vm/disk", pages.MEMORY
+_DISK, _MODULES, _MEMORY = "/vm/disk", "/vm/modules", pages.MEMORY
 # Firecracker takes a reset from the keyboard controller as a clean end, and a triple fault as its own failure.
 _KERNEL_OPTIONS = f"{KERNEL_OPTIONS} reboot=k podbay_port=vsock"
 # Nested virtualization would open much more of the host's KVM to the guest, and snapshots do not hold its state.
@@ -158,7 +158,12 @@ class Firecracker(Driver):
         plan = Plan(
             argv=[INSIDE, "--api-sock", f"{SCRATCH}/{API}", "--level", "Warning", "--show-level"],
             kit_paths=(),
-            readable={INSIDE: self.release.program, "/vm/image": blueprint.image, **files},
+            readable={
+                INSIDE: self.release.program,
+                "/vm/image": blueprint.image,
+                _MODULES: self.jail.kit.modules,
+                **files,
+            },
             writable={_DISK: folder / "disk"},
             devices=["/dev/kvm", "/dev/net/tun"],
             huge_pages=True,
@@ -197,6 +202,7 @@ class Firecracker(Driver):
                 **drive,
                 **({"discard": True} if self.release.version >= (1, 17) else {}),
             },
+            "/drives/modules": {"drive_id": "modules", "path_on_host": _MODULES, "is_read_only": True, **drive},
             "/network-interfaces/net": {"iface_id": "net", "host_dev_name": TAP, "guest_mac": linux.GUEST_MAC},
             "/vsock": {"guest_cid": 3, "uds_path": f"{SCRATCH}/{VSOCK}"},
             "/entropy": {"rate_limiter": {"bandwidth": {"size": 4096, "refill_time": 1000}}},

@@ -15,7 +15,7 @@ from subprocess import DEVNULL
 import zstandard
 
 from podbay.errors import OperationFailed
-from podbay.machine import builds, tools
+from podbay.machine import builds, modules, tools
 
 _PACKAGES = (
     "qemu-system-x86",
@@ -43,6 +43,10 @@ class Kit:
     def kernel(self) -> Path:
         return self.root / "vmlinux"
 
+    @property
+    def modules(self) -> Path:
+        return self.root / "modules.erofs"
+
     def mounts(self, *paths: str) -> list[str]:
         """Bubblewrap's arguments for a root that has the kit's libraries and the given paths, read-only."""
         arguments = ["--symlink", "usr/lib", "/lib", "--symlink", "usr/lib/x86_64-linux-gnu", "/lib64"]
@@ -63,7 +67,7 @@ class Kit:
 
 
 def _pointer(images: Path) -> Path:
-    return images / "kits" / f"current-{builds.fingerprint(tools.SUITE, _PACKAGES, _UNUSED)}"
+    return images / "kits" / f"current-{builds.fingerprint(tools.SUITE, _PACKAGES, _UNUSED, modules.BUILD)}"
 
 
 def installed(images: Path) -> Kit | None:
@@ -74,6 +78,7 @@ async def prepare(images: Path, mirror: str | None, report: builds.Report, *, up
     async def build(folder: Path) -> str:
         options = ["--mode=chrootless", "--variant=extract", f"--include={','.join(_PACKAGES)}"]
         await tools.bootstrap(options, folder, mirror, report)
+        await Kit(folder).run(["/usr/bin/busybox", "sh", "-ec", modules.BUILD], folder)
         return await asyncio.to_thread(_finish, folder)
 
     return Kit(await builds.release(_pointer(images), build, update=update))

@@ -167,7 +167,7 @@ class Qemu(Patching):
         return Plan(
             argv=[_PROGRAM, *self._hardware(blueprint.shape), "-object", memory],
             kit_paths=_KIT_PATHS,
-            readable={"/vm/image": blueprint.image},
+            readable={"/vm/image": blueprint.image, "/vm/modules": self.jail.kit.modules},
             writable={"/vm/disk": folder / "disk", "/vm/state": folder / "state"},
             devices=["/dev/kvm"] if self._kvm else [],
             tap=True,
@@ -200,6 +200,8 @@ class Qemu(Patching):
             ("-device", "virtio-blk-device,drive=image"),
             ("-drive", f"id=disk,file=/vm/disk,cache=writeback,discard=unmap,{drive}"),
             ("-device", "virtio-blk-device,drive=disk"),
+            ("-drive", f"id=modules,file=/vm/modules,readonly=on,{drive}"),
+            ("-device", "virtio-blk-device,drive=modules"),
             ("-netdev", f"tap,id=net,fd={TAP_DESCRIPTOR}"),
             ("-device", f"virtio-net-device,netdev=net,mac={linux.GUEST_MAC}"),
             ("-chardev", f"socket,id=agent,fd={_AGENT},server=on,wait=off"),

@@ -16,7 +16,7 @@ from typing import Any
 from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed, PodbayError
 from podbay.gateway import Policy, Secret
 from podbay.ids import ordered_id, random_id
-from podbay.machine.driver import Shape
+from podbay.machine.driver import MIB, Shape
 from podbay.sandboxes import migration, recovery, revival
 from podbay.sandboxes.berth import Berth, berth
 from podbay.sandboxes.capacity import Capacity, Claim
@@ -33,9 +33,11 @@ from podbay.snapshots.formats import About
 from podbay.snapshots.library import Library
 from podbay.snapshots.retention import Kind
 from podbay.store.ledger import Ledger
-from podbay.store.records import TENANT, Metadata, OperationRecord, SandboxRecord, SnapshotRecord
+from podbay.store.records import TENANT, Metadata, Mount, OperationRecord, SandboxRecord, SnapshotRecord
+from podbay.store.volumes import VolumeLedger, VolumeRecord
 from podbay.templates.catalog import Catalog
 from podbay.templates.origins import SMALLEST_DISK_MIB
+from podbay.volumes.registry import Volumes
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class Order:
     access: Access = field(default_factory=Access)
     habits: dict[str, Any] = field(default_factory=dict)
     tenant: str = TENANT
+    mounts: list[Mount] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,14 +80,23 @@ def fit(shape: Shape) -> Shape:
 
 def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> SandboxRecord:
     now = time.time()
-    wishes = {name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits", "tenant")}
+    wishes = {
+        name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits", "tenant", "mounts")
+    }
     columns = wishes | vars(order.shape) | order.access.as_columns() | machine
     return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
 
 
 def _heirs(parent: SandboxRecord, count: int) -> dict[str, Order]:
     access = Access(Policy.parse(**parent.network), tuple(parent.secrets))
-    order = Order(env=parent.env, metadata=parent.metadata, access=access, habits=parent.habits, tenant=parent.tenant)
+    order = Order(
+        env=parent.env,
+        metadata=parent.metadata,
+        access=access,
+        habits=parent.habits,
+        tenant=parent.tenant,
+        mounts=parent.mounts,
+    )
     return {random_id("sbx"): order for _ in range(count)}
 
 
@@ -98,7 +110,11 @@ class Fleet:
         ledger.on_state = self.events.announce
         self.capacity = Capacity(folder, settings.limits, self.quotas, lambda: (each.record for each in self.all()))
         self.pool = Pool(folder, settings.pool, self.capacity, network)
-        self.host = Host(folder, settings, ledger, catalog, network, snapshots, self.capacity, self.quotas)
+        reserve = settings.limits.disk_reserve_mib * MIB
+        self.volumes = Volumes(folder.with_name("volumes"), VolumeLedger(ledger.database), reserve, self.quotas.require)
+        self.host = Host(
+            folder, settings, ledger, catalog, network, snapshots, self.capacity, self.quotas, self.volumes
+        )
         self._sandboxes: dict[str, Sandbox] = {}
         self.stopping = False
         self._to_boot: list[Sandbox] = []
@@ -114,7 +130,9 @@ class Fleet:
     def usage(self, tenant: str) -> dict[str, int]:
         """What a tenant has, under the names of its quota."""
         snapshots = self.snapshots.ledger.count(tenant, Kind.MANUAL)
-        return self.capacity.usage(tenant) | {"snapshots": snapshots, "secrets": self.network.count_secrets(tenant)}
+        volumes = self.volumes.usage(tenant)
+        stored = {"snapshots": snapshots, "volumes": volumes.volumes, "volume_mib": volumes.size_mib}
+        return self.capacity.usage(tenant) | stored | {"secrets": self.network.count_secrets(tenant)}
 
     def by_id(self, sandbox_id: str) -> Sandbox:
         """Whoever's it is. This is for a caller that holds a token of that sandbox, or is the server."""
@@ -162,7 +180,7 @@ class Fleet:
         )
         operation = operation_on(record, "create", started)
         try:
-            self.ledger.add_sandboxes([record], operation)
+            self._add([record], operation)
         except BaseException:
             await self.pool.discard(fresh)
             raise
@@ -170,7 +188,17 @@ class Fleet:
         sandbox.begin(fresh.vm)
         if order.access != Access():
             await self.network.enforce(record)
+        try:
+            await sandbox.mounts.mount(fresh.vm.channel)
+        except BaseException:
+            await asyncio.shield(self.delete(sandbox))
+            raise
         return Created(sandbox, operation, fresh.pooled)
+
+    def _add(self, records: list[SandboxRecord], operation: OperationRecord | None = None) -> None:
+        for mount in records[0].mounts:  # it may have been deleted since the order was made
+            self.volumes.get(records[0].tenant, mount["volume_id"])
+        self.ledger.add_sandboxes(records, operation)
 
     def _made(self, sandbox: Sandbox, verb: str, started: float) -> Created:
         self.ledger.add_operation(operation := operation_on(sandbox.record, verb, started))
@@ -226,7 +254,7 @@ class Fleet:
         try:
             with self.snapshots.borrow(snapshot), ExitStack() as stack:
                 await self.capacity.make_room(Claim(snapshot.tenant, about.shape), len(records))
-                self.ledger.add_sandboxes(records)
+                self._add(records)
                 copies += map(self._enrol, records)
                 for copy in copies:
                     stack.enter_context(copy.in_use())
@@ -293,6 +321,15 @@ class Fleet:
             if sandbox.tenant == tenant and secret in sandbox.record.secrets
         ]
 
+    def mounting(self, volume: VolumeRecord) -> list[str]:
+        """The sandboxes that have a volume, awake or not."""
+        return [each.id for each in self.all() if any(mount["volume_id"] == volume.id for mount in each.record.mounts)]
+
+    async def delete_volume(self, volume: VolumeRecord) -> None:
+        if users := self.mounting(volume):
+            raise Conflict(f"the volume {volume.name} is mounted in {', '.join(users[:5])}; delete its sandboxes first")
+        await self.volumes.delete(volume)
+
     def remove_snapshot(self, snapshot: SnapshotRecord) -> None:
         if snapshot.id in self._pinned():
             raise Conflict("its sandbox is suspended in this snapshot; wake or delete that first")
@@ -311,6 +348,7 @@ class Fleet:
 
     async def recover(self) -> None:
         """Take back what the last server left, and clear away what had no owner yet."""
+        await self.volumes.recover()
         sandboxes = [self._enrol(record) for record in self.ledger.all_sandboxes()]
         strays = [folder for folder in self.host.folder.iterdir() if folder.name not in self._sandboxes]
         await asyncio.gather(*map(recovery.clear, strays))

@@ -17,6 +17,7 @@ from podbay.settings import Settings
 from podbay.snapshots.library import Library
 from podbay.store.ledger import Ledger
 from podbay.templates.catalog import Catalog
+from podbay.volumes.registry import Volumes
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Host:
     snapshots: Library
     capacity: Capacity
     quotas: Quotas
+    volumes: Volumes
 
     def in_scratch(self) -> bool:
         return any(self.folder.glob("tmp_*"))

@@ -40,6 +40,7 @@ async def adopt(host: Host, sandbox: Sandbox) -> bool:
             # The last server may have ended between telling the VM and recording it, or in the middle of a capture.
             await (vm.freeze() if record.state == State.PAUSED else vm.thaw())
             sandbox.run_on(vm)
+            sandbox.mounts.serve(vm.channel)
             sandbox.history.changed = True
             return False
     if cell:

@@ -25,6 +25,7 @@ from podbay.sandboxes.files import Files
 from podbay.sandboxes.history import History, explain
 from podbay.sandboxes.host import Host
 from podbay.sandboxes.lifecycle import LIVE, State
+from podbay.sandboxes.mounts import Mounts
 from podbay.sandboxes.pool import hostname
 from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
@@ -43,6 +44,7 @@ class Sandbox:
         self.vm: Vm | None = None
         self.commands = Commands(self, host.ledger, host.settings.limits.output_mib * MIB)
         self.history = History(self, host)
+        self.mounts = Mounts(record, host.volumes)
         self.clients = 0
         self.used_at = time.monotonic()
         self.gone = asyncio.Event()
@@ -122,6 +124,7 @@ class Sandbox:
         self._sever(error)
 
     def _sever(self, error: PodbayError) -> None:
+        self.mounts.stop()
         if channel := self._channel:
             self._channel = None
             channel.fail(error)
@@ -236,6 +239,7 @@ class Sandbox:
                 await in_thread(sync_path, self.folder / "disk")
                 self._move("suspend", resume_from=snapshot.id)
                 self._host.network.detach(self.id)
+                self.mounts.stop()
                 self.vm = None
                 await revival.together(vm.retire(), self._host.ledger.database.sync())
         except Corrupt:
@@ -290,6 +294,8 @@ class Sandbox:
         host, name = self._host, hostname(self.id) if is_copy else None
         about = About.model_validate(snapshot.about) if snapshot else None
         obstacle = await revival.obstacle(host, about) if about else None
+        if obstacle or not snapshot or snapshot.id != self.record.resume_from:
+            await self.mounts.let_go()
         if snapshot and about and not obstacle:
             if not is_copy:
                 shutil.rmtree(self.folder / revival.MAPPED, ignore_errors=True)
@@ -301,7 +307,9 @@ class Sandbox:
                     self.commands.resume(channel, about.commands)
                 await vm.connect()
                 await self._enter_service(vm, base=about.base, runtime=driver.name, kit=driver.tools)
-                await hold.release(**identity(name))
+                await hold.release(**identity(name), volumes=self.mounts.keys)
+                if problem := await self._mount(vm, is_copy):
+                    host.ledger.update_sandbox(self.record, notice=problem)
                 if about.roots != builds.fingerprint(host.catalog.roots):
                     await origins.trust(vm, host.catalog.roots)
             return
@@ -315,9 +323,20 @@ class Sandbox:
         )
         async with vm.starting():
             await vm.channel.call("identify", **identity(name, booted=True))
+            notice = await self._mount(vm, is_copy) or notice
             await self._enter_service(
                 vm, notice, base=origin.saved.name, runtime=origin.driver.name, kit=origin.driver.tools
             )
+
+    async def _mount(self, vm: Vm, is_copy: bool) -> str | None:
+        """A sandbox that has spoilt the place of a volume still has to wake, so its owner gets a notice instead."""
+        try:
+            await self.mounts.mount(vm.channel)
+        except PodbayError as error:
+            if is_copy:
+                raise
+            return error.message
+        return None
 
     async def _enter_service(self, vm: Vm, notice: str | None = None, **changes: object) -> None:
         """Recorded before any of its processes runs: from then on the disk, not the snapshot, is the sandbox."""
@@ -339,6 +358,7 @@ class Sandbox:
                 await self.commands.settle()
                 await self.durable()
                 self._lose_processes(self._ended())
+                await self.mounts.let_go()
                 with suppress(FileNotFoundError):
                     await in_thread(shutil.rmtree, self.folder)
                 library = self._host.snapshots

@@ -17,6 +17,7 @@ from podbay.sandboxes.fleet import Fleet
 class Usage(TypedDict):
     sandboxes: int
     snapshots: int
+    volumes: int
     templates: int
     free: int
 
@@ -25,6 +26,7 @@ async def usage(fleet: Fleet) -> Usage:
     return Usage(
         sandboxes=await in_thread(_allocated, fleet.host.folder),
         snapshots=await fleet.snapshots.size(),
+        volumes=await in_thread(_allocated, fleet.volumes.folder),
         templates=await in_thread(_allocated, fleet.catalog.images),
         free=shutil.disk_usage(fleet.host.folder).free,
     )

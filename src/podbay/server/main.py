@@ -82,6 +82,7 @@ async def open_fleet(stack: AsyncExitStack, home: Path, settings: Settings, *, e
     stack.push_async_callback(catalog.close)
     snapshots = Library(SnapshotLedger(database), FolderBlobs(home / "snapshots"), catalog.images, settings)
     fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network, snapshots)
+    stack.push_async_callback(fleet.volumes.close)
     await fleet.recover()
     return fleet
 

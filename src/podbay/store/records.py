@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 TENANT = "default"
 """The tenant of the server's own token."""
 NODE = "local"
 
 Metadata = dict[str, str | int | bool]
+
+
+class Mount(TypedDict):
+    volume_id: str
+    name: str
+    path: str
+    read_only: bool
 
 
 @dataclass
@@ -33,6 +42,7 @@ class SandboxRecord:
     network: dict[str, Any] = field(default_factory=dict)
     """Its policy, as the arguments of `Policy.parse`."""
     secrets: list[str] = field(default_factory=list)
+    mounts: list[Mount] = field(default_factory=list)
     kit: str = ""
     habits: dict[str, Any] = field(default_factory=dict)
     """Where it departs from the server's settings: `snapshots`, `idle_timeout` and `idle_action`."""

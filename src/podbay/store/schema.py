@@ -42,6 +42,7 @@ sandboxes = Table(
     Column("secrets", JSON, nullable=False, server_default="[]"),
     *(Column(name, Text) for name in ("resume_from", "notice", "parent", "forked_from")),
     Column("habits", JSON, nullable=False, server_default="{}"),
+    Column("mounts", JSON, nullable=False, server_default="[]"),
     Column("kit", Text, nullable=False, server_default=""),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
@@ -160,6 +161,18 @@ facets = Table(
     Column("sandbox_id", Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
     Column("kind", Text, primary_key=True),
     Column("value", JSON, nullable=False),
+)
+
+volumes = Table(
+    "volumes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("size_mib", Integer, nullable=False),
+    Column("used_bytes", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("volumes_by_name", "tenant", "name", unique=True),
 )
 
 header_values = Table(

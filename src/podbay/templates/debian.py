@@ -13,7 +13,7 @@ from pathlib import Path
 from podbay.errors import FailedPrecondition
 from podbay.machine import builds, tools
 from podbay.machine.kit import Kit
-from podbay.templates import interpreter
+from podbay.templates import browser, docker, interpreter
 
 _SETUP = """
 useradd --create-home --shell /bin/bash --uid 1000 --groups sudo user
@@ -42,6 +42,8 @@ class Recipe:
     packages: str
     warm_up: tuple[str, ...]
     """Commands run before the machine is saved. What they read is then in memory that all its copies share."""
+    start: str | None = None
+    """What brings its service back when a sandbox has been booted from its disk."""
 
 
 _BASE = Recipe(
@@ -56,6 +58,18 @@ BUILT_IN = {
         "base, with a running Jupyter kernel, numpy, pandas, matplotlib and Pillow",
         f"{_BASE.packages} {interpreter.PACKAGES}",
         (*_BASE.warm_up, *interpreter.warm_up()),
+    ),
+    "browser": Recipe(
+        "base, with a running Chromium that listens for CDP on port 9222",
+        f"{_BASE.packages} {browser.PACKAGES}",
+        (*_BASE.warm_up, *browser.WARM_UP),
+        browser.START,
+    ),
+    "docker": Recipe(
+        "base, with a running Docker daemon, Buildx and Compose",
+        f"{_BASE.packages} {docker.PACKAGES}",
+        (*_BASE.warm_up, *docker.WARM_UP),
+        docker.START,
     ),
 }
 
