@@ -189,4 +189,5 @@ class Server(Home):
     def __exit__(self, *error):
         log = self.log
         super().__exit__()
-        assert any(error) or "Traceback" not in log, log
+        failures = log[max(0, log.find("Traceback") - 300) :][:6000].replace("\\n", "\n")
+        assert any(error) or "Traceback" not in log, failures

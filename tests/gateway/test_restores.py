@@ -32,3 +32,15 @@ def test_what_changes_before_a_wake_or_a_rollback_holds_after_it(host, fresh, wo
     fresh.allow()
     fresh.sandbox.rollback(before)
     assert (fresh.shell(CALL), sent(world)) == ("", ["the-new-value"])
+
+
+def test_a_fixed_header_goes_to_forks_and_ends_with_its_policy(host, fresh, world):
+    header = "api.example.com Authorization: fixed"
+    assert (
+        host.cli("policy", "set", fresh.sandbox.id, "--allow", "api.example.com", "--set-header", header).returncode
+        == 0
+    )
+    with fresh.sandbox.fork()[0] as sandbox:
+        fresh.allow("api.example.com")
+        assert (Guest(sandbox).shell(CALL), fresh.shell(CALL)) == ("ok", "ok")
+    assert sent(world) == ["fixed", "none"]

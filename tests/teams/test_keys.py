@@ -51,7 +51,7 @@ def test_every_route_refuses_a_request_with_no_key_and_a_key_without_its_scope(t
 def test_only_reading_needs_no_more_than_the_scope_read():
     for route in every_route():
         if needed(route.method, route.fill(lambda name: "x")) == Scope.READ:
-            assert route.method == "GET" or route.path == "/v1/dashboard/tickets"
+            assert route.method == "GET" or route.path.endswith(("files:list", "files:stat", "files:read"))
 
 
 def test_a_key_that_only_reads_is_given_no_token_that_does_more(team):

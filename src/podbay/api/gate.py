@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from podbay import logs
 from podbay.api import ingress
 from podbay.api.context import Context, sign_in
-from podbay.api.keyring import require_current
+from podbay.api.keyring import has_lapsed, require_current
 from podbay.api.responses import failure
 from podbay.api.tokens import bearer
 from podbay.errors import InvalidRequest, PodbayError
@@ -96,6 +96,8 @@ class Gate:
             streams = scope["type"] != "http" or (scope["method"] == "PUT" and _UPLOAD.fullmatch(scope["path"]))
             await self._app(scope, checked if streams else _json_only(headers, checked), tagged)
         except Exception as error:
+            if answered and (key := scope.get("key")) and has_lapsed(key):
+                return None  # that is what cut the stream
             code = error.status_code if isinstance(error, HTTPException) else None
             if isinstance(error, HTTPException):
                 error = InvalidRequest(error.detail)

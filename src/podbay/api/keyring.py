@@ -24,11 +24,13 @@ def allows(key: KeyRecord, scope: Scope) -> bool:
     return scope in key.scopes or Scope.ADMIN in key.scopes or (scope == Scope.READ and Scope.WRITE in key.scopes)
 
 
+def has_lapsed(key: KeyRecord) -> bool:
+    return key.revoked_at is not None or (key.expires_at is not None and key.expires_at <= time.time())
+
+
 def require_current(key: KeyRecord) -> None:
-    if key.revoked_at is not None:
-        raise Unauthorized("this key has been revoked")
-    if key.expires_at is not None and key.expires_at <= time.time():
-        raise Unauthorized("this key has expired")
+    if has_lapsed(key):
+        raise Unauthorized("this key has been revoked" if key.revoked_at else "this key has expired")
 
 
 class Keyring:

@@ -20,6 +20,7 @@ from podbay.sandboxes.network import Access, Network
 router = APIRouter(prefix="/v1", tags=["network"])
 
 Texts = Annotated[list[Annotated[str, text_within(2048)]], Field(max_length=1024)]
+_Headers = Annotated[dict[str, Annotated[str, text_within(8192)]], Field(max_length=64)]
 
 
 class Rules(Body):
@@ -27,6 +28,9 @@ class Rules(Body):
     deny: Texts | None = None
     network: Literal["public", "none"] | None = None
     secrets: Annotated[Texts, Field(max_length=64)] | None = None
+    headers: Annotated[dict[str, _Headers], Field(max_length=128)] | None = Field(
+        None, description="For a host or a wildcard, headers to set on HTTPS requests. They allow nothing."
+    )
     network_policy: dict[str, Any] | None = Field(None, description="SPACE's form, in place of allow, deny and network")
 
     def access(self, network: Network, owner: str) -> Access:
@@ -38,7 +42,8 @@ class Rules(Body):
             )
         else:
             policy = gateway.Policy.from_space(self.network_policy)
-        return network.access(owner, policy, self.secrets or ())
+        headers = {host: {name: [text] for name, text in own.items()} for host, own in (self.headers or {}).items()}
+        return network.access(owner, policy, self.secrets or (), headers)
 
 
 class RuleSet(Body):
@@ -63,6 +68,11 @@ class Decision(TypedDict):
     permit: str | None
 
 
+class Reach(views.Access):
+    headers: dict[str, list[str]]
+    """Only their names."""
+
+
 class Suggestion(TypedDict):
     allow: list[str]
 
@@ -71,18 +81,20 @@ def _view(decision: gateway.Decision) -> dict[str, Any]:
     return decision.as_json() | {"time": timestamp(decision.time), "target": decision.target}
 
 
-@router.get("/sandboxes/{sandbox}/network", response_model=views.Access)
+@router.get("/sandboxes/{sandbox}/network", response_model=Reach)
 async def get_network(request: Request, sandbox: str) -> Response:
-    return reply(views.access(find(request, sandbox).record))
+    box = find(request, sandbox)
+    headers = context(request).fleet.network.transforms.templates(box.id)
+    return reply({**views.access(box.record), "headers": {host: [*own] for host, own in headers.items()}})
 
 
-@router.put("/sandboxes/{sandbox}/network", response_model=views.Access)
+@router.put("/sandboxes/{sandbox}/network", response_model=Reach)
 async def set_network(request: Request, sandbox: str, body: Rules) -> Response:
-    """Replaces the rules and the secrets. They are enforced, on open connections too, before the reply."""
+    """Replaces the rules, the secrets and the headers. They are enforced, on open connections too, before the reply."""
     fleet = context(request).fleet
     box = find(request, sandbox)
     await fleet.set_access(box, body.access(fleet.network, box.tenant))
-    return reply(views.access(box.record))
+    return await get_network(request, box.id)
 
 
 async def _flushed(request: Request, sandbox: str) -> tuple[Network, str]:

@@ -70,7 +70,7 @@ def secret(parser: ArgumentParser) -> Perform:
 
 def policy(parser: ArgumentParser) -> Perform:
     actions = parser.add_subparsers(dest="action", required=True)
-    setter = actions.add_parser("set", help="replace its rules and secrets, on open connections too")
+    setter = actions.add_parser("set", help="replace its rules, secrets and headers, on open connections too")
     suggester = actions.add_parser("suggest", help="print the smallest allowlist that would have served")
     for each in (setter, suggester):
         options.add_sandbox(each)

@@ -74,10 +74,25 @@ def add_rules(parser: ArgumentParser) -> None:
     parser.add_argument("--deny", action="append", default=[], metavar="RULE", help="wins over --allow and --net")
     parser.add_argument("--net", choices=["public", "none"], type=str.lower, help="public opens the public internet")
     parser.add_argument("--secret", action="append", default=[], metavar="NAME", help="attach it, and allow its hosts")
+    about = "have the gateway set a header on HTTPS requests to a host that is allowed"
+    parser.add_argument(
+        "--set-header", action="append", default=[], type=_header, metavar="'HOST NAME: VALUE'", help=about
+    )
+
+
+def _header(text: str) -> tuple[str, str, str]:
+    target, colon, value = text.partition(":")
+    if not colon or len(words := target.split()) != 2:
+        raise ArgumentTypeError("a header is given as 'HOST NAME: VALUE'")
+    return words[0], words[1], value.strip()
 
 
 def rules(arguments: Namespace) -> dict[str, Any]:
-    return {"allow": arguments.allow, "deny": arguments.deny, "network": arguments.net, "secrets": arguments.secret}
+    headers: dict[str, dict[str, str]] = {}
+    for host, name, value in arguments.set_header:
+        headers.setdefault(host, {})[name] = value
+    lists = {"allow": arguments.allow, "deny": arguments.deny, "secrets": arguments.secret}
+    return lists | {"network": arguments.net, "headers": headers}
 
 
 def add_creation(parser: ArgumentParser) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from datetime import datetime
 
 Metadata = Mapping[str, str | int | bool]
+Headers = Mapping[str, Mapping[str, str]]
+"""For a host or a wildcard, the headers that the gateway sets on HTTPS requests."""
 
 
 class CommandOptions(TypedDict, total=False):
@@ -68,6 +70,7 @@ class AsyncSandbox(Resource):
         network: str | None = None,
         secrets: Sequence[str] = (),
         volumes: VolumeMounts | None = None,
+        headers: Headers | None = None,
         snapshots: Literal["rolling", "command", "off"] | None = None,
         idle_timeout: float | str | None = None,
         idle_action: Literal["suspend", "delete", "none"] | None = None,
@@ -80,7 +83,8 @@ class AsyncSandbox(Resource):
         order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
         order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
         order |= present(snapshots=snapshots, idle_timeout=idle_timeout, idle_action=idle_action)
-        order |= _rules(allow, deny, network, secrets) | present(volume_mounts=mounts(volumes) if volumes else None)
+        order |= _rules(allow, deny, network, secrets, headers)
+        order |= present(volume_mounts=mounts(volumes) if volumes else None)
         try:
             accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
         except FailedPrecondition as error:
@@ -183,9 +187,10 @@ class AsyncSandbox(Resource):
         deny: Sequence[str] = (),
         network: str | None = None,
         secrets: Sequence[str] = (),
+        headers: Headers | None = None,
     ) -> None:
-        """Replace its rules and its secrets. When this returns they are enforced, on open connections too."""
-        await self._api.call("PUT", f"{self._path}/network", _rules(allow, deny, network, secrets))
+        """Replace its rules, secrets and headers. When this returns they are enforced, on open connections too."""
+        await self._api.call("PUT", f"{self._path}/network", _rules(allow, deny, network, secrets, headers))
 
     async def audit(self, *, allowed: bool | None = None) -> builtins.list[Decision]:
         """The gateway's decisions, oldest first."""
@@ -297,9 +302,14 @@ def _reference(snapshot: str | Snapshot) -> str:
     return snapshot if isinstance(snapshot, str) else snapshot.id
 
 
-def _rules(allow: Sequence[str], deny: Sequence[str], network: str | None, secrets: Sequence[str]) -> Json:
+def _rules(
+    allow: Sequence[str], deny: Sequence[str], network: str | None, secrets: Sequence[str], headers: Headers | None
+) -> Json:
     lists = {"allow": allow, "deny": deny, "secrets": secrets}
-    return present(network=network) | {name: listed(each) for name, each in lists.items() if each}
+    tables = headers and {host: dict(own) for host, own in headers.items()}
+    return present(network=network, headers=tables or None) | {
+        name: listed(each) for name, each in lists.items() if each
+    }
 
 
 def _request(command: str | Sequence[str], stdin: bool, **options: Unpack[CommandOptions]) -> Json:

@@ -26,10 +26,8 @@ from podbay.machine.driver import Shape
 from podbay.sandboxes import mounts
 from podbay.sandboxes.deadlines import Action
 from podbay.sandboxes.fleet import Order
-from podbay.sandboxes.network import Access
 from podbay.sandboxes.ports import Exposure
 from podbay.sandboxes.sandbox import Sandbox
-from podbay.sandboxes.transforms import Templates
 
 routes: Routes[State, Request] = Routes()
 
@@ -121,16 +119,11 @@ async def _or_deleted(state: State, sandbox: Sandbox) -> AsyncIterator[None]:
         raise
 
 
-async def enrol(
-    state: State, sandbox: Sandbox, terms: Terms, exposure: Exposure, templates: Templates, timeout: int
-) -> None:
+async def enrol(state: State, sandbox: Sandbox, terms: Terms, exposure: Exposure, timeout: int) -> None:
     async with _or_deleted(state, sandbox):
         await state.context.deadlines.set(sandbox, terms.deadline(timeout))
         state.facets.put(sandbox, terms)
         state.context.ports.expose(sandbox, exposure)
-        if templates:
-            state.context.fleet.network.transforms.put(sandbox.id, templates)
-            await state.context.fleet.network.enforce(sandbox.record)
     state.context.metrics.track(sandbox)
 
 
@@ -138,21 +131,22 @@ async def enrol(
 async def create(state: State, request: Request) -> Response:
     wanted = await body(request, _Create)
     network, terms = wanted.network or Network(), wanted.terms()
-    state.context.fleet.network.transforms.check(tenant(request), templates := network.templates())
     volumes = [(each.name, each.path, False) for each in wanted.volume_mounts or ()]
     order = Order(
         template=views.template(wanted.template),
         shape=Shape(vcpu=wanted.cpu_count or Shape.vcpu, memory_mib=wanted.memory_mb or Shape.memory_mib),
         env=wanted.env_vars or {},
         metadata={**(wanted.metadata or {})},
-        access=Access(network.policy(terms.internet)),
+        access=state.context.fleet.network.access(
+            tenant(request), network.policy(terms.internet), (), network.templates()
+        ),
         tenant=tenant(request),
         mounts=mounts.resolve(state.context.fleet.volumes, tenant(request), volumes),
     )
 
     async def make() -> Reply:
         sandbox = (await state.context.fleet.create(order)).sandbox
-        await enrol(state, sandbox, terms, network.exposure(), templates, _default_timeout(request, wanted.timeout))
+        await enrol(state, sandbox, terms, network.exposure(), _default_timeout(request, wanted.timeout))
         return {"id": sandbox.id}
 
     made = await state.context.idempotency.once(request, wanted, make)
@@ -260,9 +254,8 @@ async def set_retention(state: State, request: Request) -> Response:
 async def set_network(state: State, request: Request) -> Response:
     wanted, sandbox = await body(request, Update), state.named(request)
     terms, egress = state.terms(sandbox), {field.alias for field in Egress.model_fields.values()}
-    access = Access(wanted.policy(wanted.allow_internet_access), tuple(sandbox.record.secrets))
-    state.context.fleet.network.transforms.check(tenant(request), templates := wanted.templates())
-    state.context.fleet.network.transforms.put(sandbox.id, templates)
+    policy = wanted.policy(wanted.allow_internet_access)
+    access = state.context.fleet.network.access(sandbox.tenant, policy, sandbox.record.secrets, wanted.templates())
     await state.context.fleet.set_access(sandbox, access)
     shown = {name: value for name, value in terms.network.items() if name not in egress}
     shown |= wanted.shown()

@@ -45,11 +45,7 @@ class _Filter(views.Paged):
 @routes.on("POST /sandboxes/{sandbox}/fork")
 async def fork(state: State, request: Request) -> Response:
     wanted, parent, context = await body(request, _Fork), running(state, request), state.context
-    inherited = (
-        state.terms(parent),
-        context.ports.exposure(parent),
-        context.fleet.network.transforms.templates(parent.id),
-    )
+    inherited = state.terms(parent), context.ports.exposure(parent)
     with parent.in_use():
         copies = await context.fleet.fork(parent, wanted.count)
     await asyncio.gather(*(enrol(state, copy, *inherited, wanted.timeout) for copy in copies))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed, PodbayError
-from podbay.gateway import Policy, Secret
+from podbay.gateway import Secret
 from podbay.ids import ordered_id, random_id
 from podbay.machine.driver import MIB, Shape
 from podbay.sandboxes import migration, recovery, revival
@@ -87,15 +87,9 @@ def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> Sandbo
     return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
 
 
-def _heirs(parent: SandboxRecord, count: int) -> dict[str, Order]:
-    access = Access(Policy.parse(**parent.network), tuple(parent.secrets))
+def _heirs(parent: SandboxRecord, access: Access, count: int) -> dict[str, Order]:
     order = Order(
-        env=parent.env,
-        metadata=parent.metadata,
-        access=access,
-        habits=parent.habits,
-        tenant=parent.tenant,
-        mounts=parent.mounts,
+        access=access, **{name: getattr(parent, name) for name in ("env", "metadata", "habits", "tenant", "mounts")}
     )
     return {random_id("sbx"): order for _ in range(count)}
 
@@ -180,7 +174,7 @@ class Fleet:
         )
         operation = operation_on(record, "create", started)
         try:
-            self._add([record], operation)
+            self._add([record], order, operation)
         except BaseException:
             await self.pool.discard(fresh)
             raise
@@ -195,10 +189,13 @@ class Fleet:
             raise
         return Created(sandbox, operation, fresh.pooled)
 
-    def _add(self, records: list[SandboxRecord], operation: OperationRecord | None = None) -> None:
-        for mount in records[0].mounts:  # it may have been deleted since the order was made
-            self.volumes.get(records[0].tenant, mount["volume_id"])
-        self.ledger.add_sandboxes(records, operation)
+    def _add(self, records: list[SandboxRecord], order: Order, operation: OperationRecord | None = None) -> None:
+        for mount in order.mounts:  # it may have been deleted since the order was made
+            self.volumes.get(order.tenant, mount["volume_id"])
+        with self.ledger.database.transaction():
+            self.ledger.add_sandboxes(records, operation)
+            for record in records if order.access.headers else ():
+                self.network.transforms.put(record.id, order.access.headers)
 
     def _made(self, sandbox: Sandbox, verb: str, started: float) -> Created:
         self.ledger.add_operation(operation := operation_on(sandbox.record, verb, started))
@@ -208,8 +205,12 @@ class Fleet:
         """Live copies of a sandbox as it is, or as it was at one of its snapshots. They get its rules of today."""
         if snapshot and snapshot.sandbox_id != parent.id:
             raise NotFound(f"{snapshot.id} is a snapshot of another sandbox")
+
+        def heirs() -> dict[str, Order]:
+            return _heirs(parent.record, self.network.access_of(parent.record), count)
+
         if snapshot:
-            return await self._copy(snapshot, _heirs(parent.record, count))
+            return await self._copy(snapshot, heirs())
         await self.capacity.make_room(Claim(parent.tenant, parent.shape), count)
         async with AsyncExitStack() as stack:
             coming, ahead = asyncio.Future[SnapshotRecord](), None
@@ -221,7 +222,7 @@ class Fleet:
             if not coming.cancelled():
                 coming.set_result(snapshot)
             # If the parent was restarted meanwhile, it may have another kit or base than the VMM that is waiting.
-            return await self._copy(snapshot, _heirs(parent.record, count), ahead if parent.vm is machine else None)
+            return await self._copy(snapshot, heirs(), ahead if parent.vm is machine else None)
 
     async def receive(self, order: Order, source: AsyncIterable[bytes]) -> Created:
         """Import a sandbox."""
@@ -254,7 +255,7 @@ class Fleet:
         try:
             with self.snapshots.borrow(snapshot), ExitStack() as stack:
                 await self.capacity.make_room(Claim(snapshot.tenant, about.shape), len(records))
-                self._add(records)
+                self._add(records, next(iter(orders.values())))
                 copies += map(self._enrol, records)
                 for copy in copies:
                     stack.enter_context(copy.in_use())
@@ -293,6 +294,7 @@ class Fleet:
         """Returns when it is enforced, and would be after a power cut."""
         try:
             self.ledger.update_sandbox(sandbox.record, **access.as_columns())
+            self.network.transforms.put(sandbox.id, access.headers)
         finally:
             await self.network.enforce(sandbox.record)
         await self.ledger.database.sync()

@@ -11,7 +11,7 @@ from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed
 from podbay.gateway import Authority, Doors, Gateway, Policy, Secret, Settings
 from podbay.machine.vm import Vm
 from podbay.sandboxes.audit import Audit
-from podbay.sandboxes.transforms import Transforms
+from podbay.sandboxes.transforms import Templates, Transforms
 from podbay.sandboxes.vault import Vault
 from podbay.store.database import Database
 from podbay.store.network import NetworkLedger
@@ -24,6 +24,8 @@ class Access:
 
     policy: Policy = field(default_factory=Policy)
     secrets: tuple[str, ...] = ()
+    headers: Templates = field(default_factory=dict, repr=False)
+    """These are kept sealed, apart from its record."""
 
     def as_columns(self) -> dict[str, Any]:
         return {"network": self.policy.as_json(), "secrets": [*self.secrets]}
@@ -44,7 +46,8 @@ class Network:
     async def __aexit__(self, *error: object) -> None:
         await self.gateway.__aexit__(*error)
 
-    def access(self, tenant: str, policy: Policy, secrets: Sequence[str]) -> Access:
+    def access(self, tenant: str, policy: Policy, secrets: Sequence[str], headers: Templates) -> Access:
+        self.transforms.check(tenant, headers)
         variables: dict[str, str] = {}
         for name in secrets:
             variable = self.vault.get(tenant, name).secret.env
@@ -52,7 +55,10 @@ class Network:
                 raise InvalidRequest(
                     f"the secrets {variables[variable]} and {name} both use ${variable}", field="secrets"
                 )
-        return Access(policy, tuple(variables.values()))
+        return Access(policy, tuple(variables.values()), headers)
+
+    def access_of(self, record: SandboxRecord) -> Access:
+        return Access(Policy.parse(**record.network), tuple(record.secrets), self.transforms.templates(record.id))
 
     def policy(self, tenant: str, allow: Sequence[str], deny: Sequence[str], network: str | None) -> Policy:
         named = any(rule.startswith("@") for rule in (*allow, *deny))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +50,9 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
+        """One within another is a part of that. Nothing may be awaited in either."""
         try:
-            with self._connection.begin():
+            with nullcontext() if self._connection.in_transaction() else self._connection.begin():
                 yield self._connection
         except OperationalError as error:
             raise ServiceUnavailable(f"the database cannot be used: {error.orig}") from error
