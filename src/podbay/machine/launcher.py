@@ -25,6 +25,8 @@ INFO_DESCRIPTOR, TAP_DESCRIPTOR, FIRST_DESCRIPTOR = 3, 4, 5
 
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # a tap, with no packet information and with virtio's header
+_RTM_SETLINK, _REQUEST_WITH_ACK, _IFLA_AF_SPEC, _IFLA_INET_CONF = 19, 5, 26, 1
+_DEVCONF_ARP_IGNORE, _ARP_SAME_SUBNET = 19, 2
 _PR_SET_THP_DISABLE = 41
 _NS_GET_USERNS = 0xB701
 _CLONE_NEWNS, _MS_NOEXEC, _MS_REC, _MS_SLAVE = 0x20000, 8, 0x4000, 0x80000
@@ -123,17 +125,30 @@ def _enter_network(nft: list[str]) -> int:
             linux.write_file(f"/proc/self/{name}", text)
     with suppress(OSError):  # only for quiet: the rules drop IPv6 in any case
         linux.write_file("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")
-    # Each sender that ARP answers takes a place in the neighbour table, whose limit the whole machine shares.
-    with suppress(OSError):  # a container's /proc/sys may be read-only
-        linux.write_file("/proc/sys/net/ipv4/conf/default/arp_ignore", "2")
     tap = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(tap, _TUNSETIFF, linux.interface_request(TAP, struct.pack("H", _TAP_FLAGS)))
     fcntl.ioctl(tap, _TUNSETOWNER, owner)
     fcntl.ioctl(tap, _TUNSETPERSIST, 1)
+    _ignore_made_up_senders()
     linux.raise_interface(TAP, linux.GATEWAY_ADDRESS, linux.GATEWAY_MAC)
     if os.waitpid(os.posix_spawn(nft[0], [*nft, _RULES], {}), 0)[1]:
         raise OSError("nftables refused its rules; the kernel needs nf_tables, nft_chain_nat and nft_redir")
     return tap
+
+
+def _ignore_made_up_senders() -> None:
+    """Each sender that ARP answers takes a place in the neighbour table, whose limit the whole machine shares.
+
+    This sets the tap's `arp_ignore` through netlink, since a container's /proc/sys is read-only.
+    """
+    body = struct.pack("I", _ARP_SAME_SUBNET)
+    for kind in (_DEVCONF_ARP_IGNORE, _IFLA_INET_CONF, socket.AF_INET, _IFLA_AF_SPEC):
+        body = struct.pack("HH", 4 + len(body), kind) + body
+    body = struct.pack("4xI8x", socket.if_nametoindex(TAP)) + body
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.send(struct.pack("IHH8x", 16 + len(body), _RTM_SETLINK, _REQUEST_WITH_ACK) + body)
+        if error := -struct.unpack_from("16xi", kernel.recv(4096))[0]:
+            raise OSError(error, os.strerror(error), "the tap's arp_ignore")
 
 
 def _furnish(folder: str, scratch_size: int, devices: list[str]) -> None:
