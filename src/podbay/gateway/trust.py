@@ -39,7 +39,7 @@ def upstream_roots(settings: Settings) -> str:
 
 def guest_roots(settings: Settings, authority: Authority) -> str:
     """The bundle for guests: the gateway's authority, and the host's roots for TLS that is not inspected."""
-    return authority.certificate + upstream_roots(settings)
+    return authority.certificate + upstream_roots(settings).replace(authority.certificate, "")
 
 
 def trust_environment(bundle: str) -> dict[str, str]:
