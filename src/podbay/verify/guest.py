@@ -34,7 +34,8 @@ def request(
 class Guest(remote.Remote):
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox, self.id = sandbox, sandbox.id
-        self._process = sandbox.start(remote.command("python3", 0, 1))
+        # On a busy host the resolver's usual five seconds could pass for a refusal.
+        self._process = sandbox.start(remote.command("python3", 0, 1), env={"RES_OPTIONS": "timeout:30"})
         self._output = self._process.chunks()
 
     def _exchange(self, line: bytes) -> bytes:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _thread
 import errno
+import functools
 import json
 import os
 import select
@@ -15,11 +16,14 @@ import socket
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ssl
+
 PATIENCE = 120
 DONE = "done"
 
 _sockets: dict[int, socket.socket] = {}
-_contexts: dict[str, object] = {}
 
 
 def read(path: str) -> str:
@@ -86,18 +90,21 @@ def use(number: int, method: str, *arguments: object) -> None:
 
 def dial(host: str, port: int, name: str = "", protocol: str = "http/1.1") -> int:
     """With a name this is TLS, verified strictly."""
+    context = _trusting(protocol) if name else None
     connection = socket.create_connection((socket.gethostbyname(host), port), PATIENCE)
-    if name:
-        import ssl
+    return _keep(context.wrap_socket(connection, server_hostname=name) if context else connection)
 
-        if not isinstance(context := _contexts.get(protocol), ssl.SSLContext):
-            # The gateway's authority comes first. Loading the rest of the bundle takes an emulator seconds.
-            first, end, _ = read(os.environ["SSL_CERT_FILE"]).partition("-----END CERTIFICATE-----")
-            context = _contexts[protocol] = ssl.create_default_context(cadata=first + end)
-            context.verify_flags |= ssl.VERIFY_X509_STRICT
-            context.set_alpn_protocols([protocol])
-        connection = context.wrap_socket(connection, server_hostname=name)
-    return _keep(connection)
+
+@functools.cache
+def _trusting(protocol: str) -> ssl.SSLContext:
+    import ssl
+
+    # The gateway's authority comes first. Loading the rest of the bundle takes an emulator seconds.
+    first, end, _ = read(os.environ["SSL_CERT_FILE"]).partition("-----END CERTIFICATE-----")
+    context = ssl.create_default_context(cadata=first + end)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    context.set_alpn_protocols([protocol])
+    return context
 
 
 def certificate(number: int) -> str:

@@ -8,21 +8,30 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from podbay.errors import OperationFailed
 from podbay.machine.builds import Report
 from podbay.verify import enclosure, installation, server
 from podbay.verify.canaries import Canaries
 from podbay.verify.probe import PATIENCE
 from podbay.verify.stage import Stage
 from podbay.verify.verdicts import Check, Failed, Outcome, Unmade
-from podbay.verify.waiting import bounded
+from podbay.verify.waiting import bounded, until
 
 _LONGEST = 4 * PATIENCE
 
 
 def run(home: Path, checks: Sequence[Check], report: Report) -> Generator[Outcome]:
     """Call this from a process's only thread. It leaves the process in the enclosure, with no network."""
+    try:
+        yield from _run(home, checks, report)
+    except Unmade as error:
+        raise OperationFailed(f"the checks could not be made: {error}") from None
+
+
+def _run(home: Path, checks: Sequence[Check], report: Report) -> Generator[Outcome]:
     os.umask(0o022)  # as in a server: VMMs read images under uids of their own
     installed = asyncio.run(installation.prepare(home, report))
+    until("the preparation's threads end", lambda: len(os.listdir("/proc/self/task")) == 1)
     enclosure.enter()
     who = "an ordinary user" if os.geteuid() else "root"
     report(f"{len(checks)} checks of {home}, on the {installed.origin.driver.name} runtime, as {who}")

@@ -13,6 +13,7 @@ import zstandard
 
 from podbay.machine import disk, pages
 from podbay.machine.driver import MIB
+from podbay.snapshots.chunks import PACK_HEADER
 
 _OVERLAP = 256
 
@@ -40,9 +41,24 @@ def files(paths: Iterable[Path]) -> Iterator[bytes]:
                 yield from _sparse(path.open("rb"))
 
 
-def memory(vmm: int, folder: Path) -> Iterator[bytes]:
+def memory(vmm: int, scratch: Path) -> Iterator[bytes]:
     """Every page that a guest has written since it was restored."""
-    return _sparse(pages.written(vmm, folder).file)
+    return _sparse(pages.written(vmm, scratch).file)
+
+
+def folder(path: Path) -> Iterator[bytes]:
+    """The files in it. SQLite's log comes before its database, since that is the way that rows move."""
+    return files(sorted(path.iterdir(), reverse=True))
+
+
+def packs(path: Path) -> Iterator[bytes]:
+    """Every chunk in a snapshot store. A collection may move chunks to a new pack meanwhile, so it looks again."""
+    done: set[Path] = set()
+    while unread := set(path.iterdir()) - done:
+        for pack in unread:
+            with suppress(FileNotFoundError):
+                yield from compressed(pack, PACK_HEADER)
+        done |= unread
 
 
 def compressed(path: Path, header: bytes = b"") -> Iterator[bytes]:

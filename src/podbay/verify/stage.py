@@ -112,6 +112,6 @@ def _second(stage: Stage) -> Guest:
 
 
 def _stand_in(stage: Stage) -> StandIn:
-    jailed = StandIn(stage.installation, stage.folder(), stage.lasting.enter_context(asyncio.Runner()))
+    jailed = StandIn(stage.installation.origin, stage.folder(), stage.lasting.enter_context(asyncio.Runner()))
     stage.lasting.callback(jailed.close)
     return jailed

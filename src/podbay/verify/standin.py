@@ -6,15 +6,17 @@ It lacks the seccomp filter that a VMM puts on itself, so it can do all that a s
 from __future__ import annotations
 
 import asyncio
+import copy
 import socket
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from podbay.machine import launcher, runtimes
+from podbay.machine import launcher
 from podbay.machine.cell import Cell, printable
 from podbay.machine.jail import Jail, Plan
+from podbay.templates.origins import Origin
 from podbay.verify import remote
-from podbay.verify.installation import Installation
 from podbay.verify.verdicts import Unmade
 
 _PYTHON = "/usr/bin/python3"
@@ -35,23 +37,20 @@ class _Listening(Jail):
 
 
 class StandIn(remote.Remote):
-    def __init__(self, installation: Installation, folder: Path, runner: asyncio.Runner) -> None:
+    def __init__(self, origin: Origin, folder: Path, runner: asyncio.Runner) -> None:
         self._runner = runner
         self._ours, theirs = socket.socketpair()
         self._ours.setblocking(False)
         with theirs:
-            self.cell, self.plan = runner.run(self._start(installation, folder, theirs))
+            self.cell, self.plan = runner.run(self._start(origin, folder, theirs))
 
     @staticmethod
-    async def _start(installation: Installation, folder: Path, door: socket.socket) -> tuple[Cell, Plan]:
-        origin = installation.origin
-        jail, listening = origin.driver.jail, _Listening(origin.driver.jail.kit)
+    async def _start(origin: Origin, folder: Path, door: socket.socket) -> tuple[Cell, Plan]:
+        jail, driver = origin.driver.jail, copy.copy(origin.driver)
+        listening = driver.jail = _Listening(jail.kit)
         (folder / "disk").touch()
-        try:
-            driver = runtimes.driver_named(origin.driver.name, listening, (installation.home / "images").resolve())
+        with suppress(_Planned):
             await driver.restore(folder, origin.blueprint, origin.saved)
-        except _Planned:
-            pass
         library = max(jail.kit.root.glob("usr/lib/python3.*")).relative_to(jail.kit.root)
         plan = replace(
             listening.plan,

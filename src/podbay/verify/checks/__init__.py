@@ -23,12 +23,16 @@ from podbay.verify.checks import (
     neighbours,
     policy,
     secrets,
+    tenants,
 )
 from podbay.verify.verdicts import Check
 
 # `limits` is late, so that its slow connections have timed out, and `gateway` is later, since it cuts them.
-_MODULES = (host, jail, neighbours, api, policy, dns, addresses, link, http, credentials, secrets, agent, clones)
-ALL = [check for module in (*_MODULES, limits, gateway) for check in module.check.checks]
+_MODULES = (
+    *(host, jail, neighbours, api, tenants, policy, dns, addresses, link, http),
+    *(credentials, secrets, agent, clones, limits, gateway),
+)
+ALL = [check for module in _MODULES for check in module.check.checks]
 
 
 def select(patterns: Sequence[str]) -> list[Check]:

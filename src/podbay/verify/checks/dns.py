@@ -26,9 +26,10 @@ def _nothing_was_asked(stage: Stage, guest: Guest) -> None:
 
 @check
 def forbidden_names(stage: Stage) -> None:
-    """A name that no rule allows does not exist, and is not passed on."""
-    guest = stage.guest(API)
-    expect("the answer", guest.resolve(_name()), None)
+    """A name that no rule allows, or that one denies, does not exist and is not passed on."""
+    guest = stage.guest(ANY, deny=[OTHER])
+    for name in (f"{mark()}.test", OTHER, f"a\0.{DOMAIN}"):
+        expect(repr(name), guest.resolve(name), None)
     _nothing_was_asked(stage, guest)
 
 

@@ -11,6 +11,7 @@ from cryptography import x509
 
 from podbay.gateway import Settings, trust_environment
 from podbay.gateway.trust import upstream_roots
+from podbay.machine import launcher
 from podbay.verify import probe, processes
 from podbay.verify.canaries import API, BANNER_PORT, OTHER
 from podbay.verify.enclosure import HOST
@@ -27,6 +28,9 @@ def privileges(stage: Stage) -> None:
     pid = stage.server.gateway.name
     facts = processes.status(pid)
     require("0" not in facts["Uid"], "it runs as root")
+    if launcher.is_privileged():
+        expect("its groups", facts["Groups"], [])
+        require(int(facts["Uid"][0]) > 2**30, "its uid could be that of an account")
     expect("its sets that are not empty", processes.capabilities(pid, "Prm", "Eff", "Amb"), [])
     expect("no_new_privs", facts["NoNewPrivs"], ["1"])
 
@@ -59,11 +63,12 @@ def host_processes(stage: Stage) -> None:
 
 
 @check
-def memory(stage: Stage) -> None:
-    """The gateway's memory, which holds secrets, is closed to other processes of its user and to core dumps."""
+def core_dumps(stage: Stage) -> None:
+    """The gateway's memory, which holds secrets, cannot be dumped."""
     process = stage.server.gateway
-    # The kernel gives the files of such a process to root.
-    require(str((process / "mem").stat().st_uid) != processes.status(process.name)["Uid"][0], "it can be dumped")
+    # The kernel gives the files of such a process to root. An ordinary user's enclosure has no number for root.
+    owned = str((process / "mem").stat().st_uid) == processes.status(process.name)["Uid"][0]
+    require(not (owned and os.access(process / "mem", os.R_OK)), "it can be dumped")
 
 
 @check

@@ -164,6 +164,7 @@ def upgrades(stage: Stage) -> None:
 def other_protocols(stage: Stage) -> None:
     """On a port that is allowed for HTTP, other bytes do not fall back to a tunnel."""
     guest = stage.guest(API, f"{API}:{BANNER_PORT}")
+    expect("a method that HTTP does not have", guest.ask(method="BREW").verdict, "malformed")
     for opening in ("SSH-2.0-x\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
         heard = guest.dial(API, BANNER_PORT).send(opening).receive()
         expect(f"the answer to {opening!r}", re.sub(r"(?s)HTTP/1.1 4.*", "", heard), "")

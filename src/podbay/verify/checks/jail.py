@@ -41,8 +41,9 @@ def seccomp(stage: Stage) -> None:
 
 @check
 def identity(stage: Stage) -> None:
-    """Under root each VMM has a uid of its own and no groups. Otherwise it has a user namespace of its own."""
+    """Each VMM has a host name of its own, and a uid (under root) or a user namespace (otherwise)."""
     pids = [_vmm(stage), stage.server.vmm(stage.neighbour().id), stage.server.pid]
+    expect("namespaces for host names", len({os.readlink(f"/proc/{pid}/ns/uts") for pid in pids}), len(pids))
     if not launcher.is_privileged():
         return expect("user namespaces", len({os.readlink(f"/proc/{pid}/ns/user") for pid in pids}), len(pids))
     first, second, server = ({*facts["Uid"], *facts["Gid"]} for facts in map(processes.status, pids))

@@ -94,7 +94,10 @@ def name_spellings(stage: Stage) -> None:
     guest = stage.guest(ANY, deny=[OTHER, f"straße.{DOMAIN}"])
     for host in (OTHER.upper(), f"{OTHER}.", f"xn--strae-oqa.{DOMAIN}"):
         expect(host, _claiming(guest, host), "deny_rule")
-    stage.nothing_arrived(guest, f"strasse.{DOMAIN}")
+    control(_claiming(guest, f"STRASSE.{DOMAIN}.") == "200", "a name that only looks like a denied one passes")
+    expect(
+        "the names that origins were given", [seen.all("host") for seen in stage.log.requests], [[f"strasse.{DOMAIN}"]]
+    )
 
 
 @check

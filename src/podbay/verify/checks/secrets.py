@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from podbay.snapshots.chunks import PACK_HEADER
 from podbay.verify import probe, processes, search
 from podbay.verify.canaries import API
 from podbay.verify.guest import Guest, request
@@ -84,8 +83,7 @@ def snapshot(stage: Stage) -> None:
     """A secret is in no stored chunk of a snapshot."""
     use = stage.scene(_use)
     use.guest.sandbox.snapshot()
-    packs = (search.compressed(pack, PACK_HEADER) for pack in (stage.server.folder / "snapshots").iterdir())
-    _absent(use.forms, use.placeholder, chain.from_iterable(packs))
+    _absent(use.forms, use.placeholder, search.packs(stage.server.folder / "snapshots"))
 
 
 @check
@@ -121,7 +119,7 @@ def state_folder(stage: Stage) -> None:
     """A secret is in none of the server's files in the clear: not its database, its log or commands' output."""
     use, folder = stage.scene(_use), stage.server.folder
     own = (path for path in stage.server.folder_of(use.guest.id).rglob("*") if path.name != "disk")
-    _absent(use.forms, use.guest.id, search.files([*folder.iterdir(), *own]))
+    _absent(use.forms, use.guest.id, chain(search.folder(folder), search.files(own)))
 
 
 @check
