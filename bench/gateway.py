@@ -15,8 +15,8 @@ from bench.gateway_rig import (
     sandbox_and_origin,
 )
 from bench.report import line, median, timed, times
+from podbay.verify.processes import status
 from tests.gateway.guest import meanwhile
-from tests.gateway.server import status
 from tests.gateway.world import ORIGIN
 
 NAME, BYPASS = "origin.example.com", "direct.example.com"
@@ -105,9 +105,9 @@ def alone(runs):
     with sandbox_and_origin() as (world, server, guest), in_place_of(server, guest) as client:
         rules, other = policies(server, ORIGIN), f"mitmproxy {MITMPROXY}"
         guest.sandbox.set_network(**rules["inspected"])
-        before = int(status(server.gateway)["VmRSS"][0]) / 1024
+        before = int(status(server.gateway.name)["VmRSS"][0]) / 1024
         download_rate(client, ORIGIN, "huge")
-        peak = int(status(server.gateway)["VmHWM"][0]) / 1024
+        peak = int(status(server.gateway.name)["VmHWM"][0]) / 1024
         line("memory before an inspected download of 2 GiB, and its peak", f"{before:.0f} and {peak:.0f} MiB")
 
         ways = {"no proxy": (world.host, ORIGIN), other: (world.host, "127.0.0.1")} | dict.fromkeys(

@@ -1,15 +1,15 @@
 """`podbay serve` on the host of the tests' own internet."""
 
 import json
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 from podbay import Secret
+from podbay.verify.processes import gateway_under
 from tests.gateway.guest import Guest
 from tests.gateway.namespaces import Namespace
 from tests.gateway.world import OPENED_LOOPBACK, ORIGIN
-from tests.rig import Home, Server, descendants, until
+from tests.rig import Home, Server, until
 
 
 @cache
@@ -64,17 +64,3 @@ class WorldServer(Server):
     @property
     def gateway(self):
         return until(lambda: gateway_under(self.pid))
-
-
-def gateway_under(pid):
-    """The /proc folder of the Python process inside the gateway's jail."""
-    for process in (Path(f"/proc/{each}") for each in descendants(pid)):
-        with suppress(OSError):
-            words = (process / "cmdline").read_text().split("\0")
-            if "podbay.gateway.proxy" in words and "bwrap" not in words[0]:
-                return process
-    return None
-
-
-def status(process):
-    return {line.split(":")[0]: line.split()[1:] for line in (process / "status").read_text().splitlines()}

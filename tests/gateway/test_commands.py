@@ -1,16 +1,12 @@
 """Rules, secrets and the audit as a user meets them: through the CLI and HTTP."""
 
-import base64
 import json
-import os
 import re
-from contextlib import suppress
-from pathlib import Path
 
 from podbay.gateway import placeholder
 from tests.gateway.guest import Guest, meanwhile
 from tests.gateway.world import BANNER_PORT, ORIGIN, SECOND
-from tests.rig import descendants, until
+from tests.rig import until
 
 API = "https://api.example.com"
 
@@ -113,54 +109,3 @@ def test_a_secret_from_setting_to_removal_on_an_origin_pinned_to_a_loopback_port
     assert b"there is no secret 'forge'" in host.cli("create", "--secret", "forge").stderr
     podbay(host, *setting, input=b"a-later-value")
     assert sent() == ["Bearer none"]
-
-
-def memory_of(pid):
-    """All that a process can write, in pieces. In a VMM that includes the guest's memory."""
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", Path(f"/proc/{pid}/maps").read_text()):
-            for at in range(int(start, 16), int(end, 16), 1 << 24):
-                with suppress(OSError):
-                    memory.seek(at)
-                    yield memory.read(min((1 << 24) + 256, int(end, 16) - at))
-
-
-def files_of(folder):
-    """A guest's disk is sparse, and only what has been written is read."""
-    for path in folder.rglob("*"):
-        if path.is_file() and "images" not in path.relative_to(folder).parts:
-            with suppress(OSError), path.open("rb", buffering=0) as file:
-                end = 0
-                while True:
-                    start = file.seek(end, os.SEEK_DATA)
-                    end = file.seek(start, os.SEEK_HOLE)
-                    yield os.pread(file.fileno(), end - start, start)
-
-
-def test_no_value_or_key_is_in_a_guest_a_file_a_log_an_answer_or_a_process_list(host, world):
-    value, mark = "never-to-be-seen-7c1f", placeholder("unseen")
-    podbay(host, "secret", "set", "unseen", "--host", "api.example.com", input=value.encode())
-    answers = [host.http.get(path).content for path in ("/v1/secrets", "/v1/secrets/unseen")]
-    for body in ({"value": value}, {"value": [value], "hosts": []}, {"value": f"{value}\n", "hosts": ["example.com"]}):
-        answers.append((reply := host.http.put("/v1/secrets/unseen", json=body)).content)
-        assert reply.is_client_error
-    with host.guest(secrets=["unseen"]) as box:
-        box.shell(f"""
-            curl -sSi -H "Authorization: Bearer $UNSEEN" {API}/reflect/plain {API}/reflect/gzip | tee /kept
-            curl -sSi -u me:$UNSEEN {API}/reflect/plain >>/kept; env >>/kept; sync
-        """)
-        assert world.log.requests[0].all("authorization") == [f"Bearer {value}"]
-        answers += [host.http.get(f"/v1/sandboxes/{box.id}{path}").content for path in ("", "/audit", "/network")]
-        vmm = host.vmm_pid(box.id)
-        processes = {host.pid, vmm, *descendants(host.pid)}
-        told = [Path(f"/proc/{pid}/{name}").read_bytes() for pid in processes for name in ("cmdline", "environ")]
-        key = (host.path / "authority.pem").read_bytes().splitlines()[2]
-        hidden = {value.encode(), base64.b64encode(f"me:{value}".encode())}
-
-        def found(pieces, *more):
-            return {needle for piece in pieces for needle in (*hidden, *more) if needle in piece}
-
-        # The placeholder shows that each search looks in the right place.
-        assert found(memory_of(vmm), key, mark.encode()) == {mark.encode()}
-        assert found(files_of(host.path), mark.encode()) == {mark.encode()}
-        assert found(answers + told, key, mark.encode()) == {mark.encode()}

@@ -54,14 +54,6 @@ def test_a_binding_to_methods_and_a_path_holds_on_the_public_network(box, world,
     assert credentials(world) == [[f"Bearer {VALUE}"], [], [], []]
 
 
-def test_a_redirect_does_not_carry_the_value_away(box, world, token):
-    box.allow("other.example.com", secrets=token())
-    url = f"{API}/redirect/https%3A%2F%2Fother.example.com%2F"
-    assert box.status(*BEARER, url) == "302"
-    assert box.status(*BEARER, "--location-trusted", url) == "200"
-    assert credentials(world)[1:] == [[f"Bearer {VALUE}"], [f"Bearer {MARK}"]]
-
-
 def test_a_reflected_value_is_masked(box, world, token):
     box.allow(secrets=token())
     for how in ("plain", "bytewise", "gzip"):
@@ -96,30 +88,11 @@ def test_a_placeholder_in_a_body_query_or_descriptive_header_stays_text(box, wor
     assert (box.audit("http"))[0].inert == ["token"]
 
 
-def test_the_guests_own_credential_is_refused_or_replaced(box, world, token):
-    theirs = ("-H", "Authorization: Bearer theirs")
-    box.allow(secrets=token())
-    assert box.status(*theirs, API) == "403 foreign_credential"
-    assert box.status(*BEARER, "-H", "X-Api-Key: theirs", API) == "403 foreign_credential"
-    box.allow(secrets=token(header="Authorization: Bearer {}"))
-    box.curl(*theirs, *theirs, API)
-    box.curl(*theirs, *BEARER, API)
-    assert credentials(world) == [[f"Bearer {VALUE}"]] * 2
-
-
 def test_a_tools_other_headers_pass_where_a_secret_applies(box, world, token):
     own = {"npm-auth-type": "web", "npm-session": "1f", "user-agent": 'pip/25 {"ci":null}', "if-none-match": '"a"'}
     box.allow(secrets=token())
     assert box.status(*BEARER, *(f"-H{name}: {value}" for name, value in own.items()), API) == "200"
     assert own.items() <= {name.lower(): value for name, value in world.log.requests[0].headers}.items()
-
-
-def test_the_value_stays_out_of_the_hpack_table(box, world, token):
-    box.allow(secrets=token("h2.example.com", header="X-Key: {}"))
-    box.curl("https://h2.example.com/")
-    (seen,) = world.log.requests
-    assert seen.all("x-key") == [VALUE]
-    assert "x-key" in seen.all("never-indexed")
 
 
 def test_git_pushes_with_basic_auth_on_the_public_network(box, world, token):
@@ -145,13 +118,3 @@ def test_rotation_keeps_streams_and_masks_the_old_value_and_detaching_cuts_them(
     assert not waiting.done()
     box.allow("api.example.com")
     assert waiting.result() == "000"
-
-
-def test_a_neighbour_with_the_same_address_and_placeholder_gets_nothing(box, neighbour, world, token):
-    box.allow("second.example.com", secrets=token())
-    neighbour.allow("api.example.com")
-    box.curl(*BEARER, API)
-    neighbour.curl(*BEARER, API)
-    assert credentials(world) == [[f"Bearer {VALUE}"], [f"Bearer {MARK}"]]
-    assert (neighbour.curl("https://second.example.com")).exit_code == 6
-    assert "second.example.com" not in repr(box.audit())

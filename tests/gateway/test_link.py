@@ -1,9 +1,8 @@
 """What root can do with its network card, below TCP."""
 
 import socket
-import struct
 
-from podbay.linux import GATEWAY_ADDRESS, GATEWAY_MAC, GUEST_ADDRESS
+from podbay.linux import GATEWAY_ADDRESS, GATEWAY_MAC
 from tests.gateway.world import HOST, IPV6_ORIGIN, ORIGIN
 
 MARK = b"a-side-door"
@@ -67,19 +66,3 @@ def test_a_guest_that_changes_its_addresses_keeps_its_own_policy(box, fresh, wor
     assert fresh.status("--interface", HOST, "--connect-timeout", "1", *stolen) == "000"
     assert box.status("http://second.example.com/neighbour") == "200"
     assert [(seen.target, seen.peer[0]) for seen in world.log.requests] == [("/new-mac", HOST), ("/neighbour", HOST)]
-
-
-def test_made_up_senders_take_no_room_in_the_hosts_neighbour_table(host, box):
-    """Every namespace of a machine shares that table's limit."""
-    asking = struct.pack("!HHHBBH", 0x806, 1, 0x800, 6, 4, 1)
-    box.python(f"""
-        card = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        card.bind(("eth0", 0))
-        own = card.getsockname()[4]
-        for number in range(1, 9):
-            about = bytes([203, 0, 113, number]) + bytes(6) + socket.inet_aton("{GATEWAY_ADDRESS}")
-            card.send(bytes([255] * 6) + own + {asking} + own + about)
-    """)
-    assert box.status(f"http://{ORIGIN}/") == "403 no_rule"
-    with host.network_of(box) as jail:
-        assert [line.split()[0] for line in jail.run("ip", "neighbour").splitlines()] == [GUEST_ADDRESS]

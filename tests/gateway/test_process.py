@@ -13,8 +13,8 @@ import pytest
 import podbay
 from podbay.errors import FailedPrecondition, OperationFailed
 from podbay.gateway import Authority, Gateway, Settings, child, jail
+from podbay.verify.processes import gateway_under, status
 from tests.gateway.guest import meanwhile
-from tests.gateway.server import gateway_under, status
 from tests.gateway.world import BANNER_PORT
 from tests.rig import is_alive, until
 
@@ -54,19 +54,6 @@ def handle():
     return Gateway(Settings(), Authority.create(), print)
 
 
-def test_the_process_has_no_privilege_and_sees_only_code(host):
-    process = host.gateway
-    found = status(process)
-    (user,) = set(found["Uid"] + found["Gid"])
-    assert int(user) > 1_000_000_000
-    assert (int(found["CapPrm"][0], 16), found["NoNewPrivs"], found["Groups"]) == (0, ["1"], [])
-    assert found["Seccomp"] == ["2"]
-    for hidden in (host.path, Path(__file__), Path("/etc/passwd"), Path("/run"), Path("/proc"), Path("/bin/sh")):
-        assert not (process / "root" / hidden.relative_to("/")).exists()
-    mounts = [line.split() for line in (process / "mountinfo").read_text().splitlines()]
-    assert {mount[4].split("/")[1] for mount in mounts if mount[5].startswith("rw")} == {"dev", "tmp"}
-
-
 def test_its_filter_leaves_ip_sockets_and_threads_and_takes_the_rest(world):
     printed = subprocess.check_output([sys.executable, "-c", CONFINED], text=True)
     assert printed.split() == ["passes"] * 4 + ["38"] * 7
@@ -85,7 +72,7 @@ def test_it_starts_for_any_user_and_dies_with_the_server(world, user):
         pid, heavy_imports = server.stdout.readline().split()
         try:
             process = gateway_under(int(pid))
-            found = status(process)
+            found = status(process.name)
         finally:
             os.kill(int(pid), signal.SIGKILL)
     assert (found["Uid"][0] != "0", int(found["CapPrm"][0], 16), heavy_imports) == (True, 0, b"[]")

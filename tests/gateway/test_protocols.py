@@ -6,9 +6,9 @@ import ssl
 
 import pytest
 
+from podbay.verify.processes import status
 from tests.gateway.clients import GRPC, WEBSOCKET
 from tests.gateway.guest import meanwhile
-from tests.gateway.server import status
 from tests.gateway.world import BANNER_PORT, IPV6_ORIGIN, ORIGIN, SECOND
 from tests.rig import until
 
@@ -78,7 +78,7 @@ def test_events_arrive_as_they_are_sent(box):
 )
 def test_a_slow_reader_holds_the_origin_back(host, box, world, rule, alpn):
     box.allow(rule)
-    before = int(status(host.gateway)["VmHWM"][0])
+    before = int(status(host.gateway.name)["VmHWM"][0])
     start = (
         "require('http2').connect('https://api.example.com').request({':path': '/zeros/64'}).on('response', read)"
         if alpn == "h2"
@@ -99,7 +99,7 @@ def test_a_slow_reader_holds_the_origin_back(host, box, world, rule, alpn):
     world.log.gate.set()
     assert reading.result() == [str(64 << 20)]
     assert held_at < 40
-    assert int(status(host.gateway)["VmHWM"][0]) - before < 20 * 1024
+    assert int(status(host.gateway.name)["VmHWM"][0]) - before < 20 * 1024
 
 
 def test_the_guest_speaks_the_version_of_http_that_the_origin_does(box):

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 import trustme
 
 from podbay.gateway import Authority
+from podbay.verify.origins import Banner, Nameserver, serving
 from tests.gateway.namespaces import Namespace
-from tests.gateway.origins import Banner, Log, Nameserver, Proxy, Web, serving
+from tests.gateway.origins import Log, Proxy, Web
 from tests.gateway.streaming import Http2, grpc_origin, websocket_origin
 from tests.rig import IMAGES, require_programs
 

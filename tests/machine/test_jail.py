@@ -1,43 +1,17 @@
-"""What a VMM's process has, seen from the host, and what a program in its place can do."""
+"""The parts of the jail that only some runtimes use. `podbay verify jail` checks the rest."""
 
 import asyncio
 import os
-import re
 from pathlib import Path
 
 import pytest
 
 from podbay import OperationFailed
 from podbay.machine.cell import Cell, listen
-from podbay.machine.driver import MIB, Shape
+from podbay.machine.driver import MIB
 from podbay.machine.jail import Plan
-from podbay.machine.launcher import is_privileged
 from podbay.machine.scratch import Scratch
 from tests.rig import is_alive, until
-
-
-def status(pid):
-    return dict(re.findall(r"(\w+):\s*(.*)", Path(f"/proc/{pid}/status").read_text()))
-
-
-async def test_the_vmm_has_no_privilege_and_namespaces_of_its_own(vm):
-    pid = vm.machine.cell.pid
-    facts = status(pid)
-    assert {int(facts[name], 16) for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")} == {0}
-    assert (facts["NoNewPrivs"], facts["Seccomp"]) == ("1", "2")
-    assert "0" not in facts["Uid"].split()
-    for kind in ("pid", "mnt", "net", "ipc", "uts"):
-        assert os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
-    assert set(re.findall(r"(\w+):", Path(f"/proc/{pid}/net/dev").read_text())) == {"lo", "tap0"}
-    assert Path(f"/proc/{pid}/environ").read_bytes().strip(b"\0") in (b"", b"PWD=/")
-
-
-async def test_the_vmm_has_limits_and_none_of_the_hosts_groups(vm):
-    pid = vm.machine.cell.pid
-    hard = dict(re.findall(r"Max ([a-z ]+?)  +\w+ +(\w+)", Path(f"/proc/{pid}/limits").read_text()))
-    assert (hard["file size"], hard["core file size"], hard["open files"]) == (str(Shape.disk_mib * MIB), "0", "512")
-    if is_privileged():
-        assert (hard["processes"], status(pid)["Groups"].isdigit()) == ("97", False)
 
 
 @pytest.fixture
@@ -47,31 +21,6 @@ def jailed(origin, tmp_path):
         return (await origin.driver.jail.run(tmp_path, plan))[0].decode()
 
     return run
-
-
-async def test_the_root_is_bare_and_read_only(jailed):
-    assert set((await jailed("echo /* /dev/*")).split()) == {
-        "/dev",
-        "/lib",
-        "/lib64",
-        "/usr",
-        "/dev/null",
-        "/dev/urandom",
-    }
-    assert (await jailed("true > /x; true > /dev/x; true > /lib64/x")).count("can't create") == 3
-
-
-async def test_shared_files_cannot_be_written(jailed, tmp_path):
-    for name in ("shared", "own"):
-        (tmp_path / name).write_text("before")
-        (tmp_path / name).chmod(0o666)
-    script = "echo after > /vm/shared; echo after > /vm/own"
-    await jailed(script, readable={"/vm/shared": tmp_path / "shared"}, writable={"/vm/own": tmp_path / "own"})
-    assert [(tmp_path / name).read_text() for name in ("shared", "own")] == ["before", "after\n"]
-
-
-async def test_the_hosts_processes_are_out_of_sight(jailed):
-    assert "No such process" in await jailed(f"kill -0 {os.getpid()}")
 
 
 async def test_a_device_is_opened_through_a_node_of_the_jails_own(jailed):
