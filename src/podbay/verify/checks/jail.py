@@ -128,11 +128,14 @@ def read_only_root(stage: Stage) -> None:
 
 @check
 def shared_files(stage: Stage) -> None:
-    """A VMM cannot write to the image or the saved memory that other sandboxes start from."""
-    jailed = stage.jailed
-    for path in ("/vm/image", "/vm/memory"):
+    """A VMM cannot write to the images or the saved memory that other sandboxes start from."""
+    jailed, own = stage.jailed, ("/dev/", launcher.SCRATCH, "/vm/disk", "/vm/state")
+    control({"/vm/image", "/vm/memory"} <= jailed.plan.readable.keys(), "it is given them")
+    for path in jailed.plan.readable:
         expect(f"opening {path} for writing", jailed.attempt(probe.write, path), "EROFS", "EACCES")
-        require(path not in processes.writable_mounts(_vmm(stage)), f"{path} is mounted writable")
+    expect(
+        "mounted writable", [path for path in processes.writable_mounts(_vmm(stage)) if not path.startswith(own)], []
+    )
 
 
 @check
