@@ -15,11 +15,21 @@ from tests.teams.routes import every_route, every_socket
 # The parameters that name something of a tenant's, and those that do not. A new one has to be put in one or the other.
 OWNED = {"sandbox", "process", "snapshot", "operation", "name", "secret", "template", "volume", "build"}
 PLAIN = {"port": "80", "context": "x", "watcher": "x", "paged": "/v2", "hash": "0" * 64}
+# These make a thing of the caller's own under that name, which a test below looks at.
+MAKING = {("PUT", "/v1/secrets/{name}"), ("PUT", "/v1/rule-sets/{name}")}
 # What a route's body and query have to hold for the request to get as far as the look-up.
 BODIES = {
     r"/commands$": {"command": "true"},
     r":rollback$": {"ago": "1s"},
     r":input$": {},
+    r"/files:(read|stat|list|mkdir|remove)$": {"path": "/etc"},
+    r"/files:write$": {"path": "/a", "data_base64": ""},
+    r"/files:write_batch$": {"entries": [{"path": "/a", "data_base64": ""}]},
+    r"/files:rename$": {"old_path": "/etc", "new_path": "/a"},
+    r"/files:symlink$": {"path": "/a", "target": "/b"},
+    r"/code$": {"code": "1"},
+    r"/(network|contexts)$": {},
+    r"^/v1/volumes/[^/]+$": {"size_mib": 7},
     r":signal$": {"signal": 9},
     r":resize$": {"cols": 1, "rows": 1},
     r"/ports/": {"public": True},
@@ -47,6 +57,7 @@ def things(owner):
     ask("PUT", "/v1/secrets/theirs", value="private-value", hosts=["example.com"])
     ask("PUT", "/v1/rule-sets/theirs", rules=["private.example.com"])
     value = ask("POST", "/secrets", name="theirs", value="private-value")
+    volume = ask("POST", "/v1/volumes", name="theirs")
     made = ask("POST", "/v1/sandboxes", template="base", name="theirs", secrets=["theirs"], metadata={"a": "theirs"})
     with owner.connect(made["sandbox_id"]) as box:
         snapshot = box.snapshot("theirs")
@@ -58,6 +69,7 @@ def things(owner):
             "operation": [made["operation_id"]],
             "name": ["theirs", snapshot.id],
             "secret": [value["secretID"], "theirs"],
+            "volume": [volume["id"], "theirs"],
             "template": ["theirs"],
         }
 
@@ -78,7 +90,7 @@ def answer(member, method, path, *names, **options):
 @contextmanager
 def undisturbed(owner, things):
     def survey():
-        paths = ["sandboxes", "snapshots", "secrets", "rule-sets", "templates", "sandboxes/theirs/processes"]
+        paths = ["sandboxes", "snapshots", "secrets", "rule-sets", "templates", "volumes", "sandboxes/theirs/processes"]
         paths += [f"sandboxes/theirs/{part}" for part in ("network", "deadline", "ports/80")]
         found = [
             owner.http.get(path).raise_for_status().text for path in ("/secrets", *(f"/v1/{each}" for each in paths))
@@ -94,13 +106,14 @@ def test_every_route_that_names_a_thing_finds_none_of_another_tenants(owner, str
     tried = 0
     with undisturbed(owner, things):
         for route in every_route():
-            if route.is_open or needed(route.method, route.path) == Scope.ADMIN:
+            if route.is_open or route[:2] in MAKING or needed(route.method, route.path) == Scope.ADMIN:
                 continue
             assert {*route.parameters} <= OWNED | PLAIN.keys(), f"say what the parameters of {route} stand for"
             if not (owned := [each for each in route.parameters if each in OWNED]):
                 continue
             body = next((body for pattern, body in BODIES.items() if re.search(pattern, route.path)), None)
-            options = {"params": {"path": "/etc/hostname", "snapshot": "theirs"}, "json": body}
+            query = {"snapshot": "theirs"} if route.path.endswith("/diff") else {"path": "/etc/hostname"}
+            options = {"params": query, "json": body}
             for name in things[owned[0]]:
                 theirs, nobodys = (
                     answer(
@@ -113,12 +126,9 @@ def test_every_route_that_names_a_thing_finds_none_of_another_tenants(owner, str
                     for each in (name, absent(name))
                 )
                 assert theirs == nobodys, route
-                assert theirs[0] == 404 or (route.method, route.path) in MAKING, (route, theirs)
+                assert theirs[0] == 404, (route, theirs)
                 tried += 1
     assert tried > 200
-
-
-MAKING = {("PUT", "/v1/secrets/{name}"), ("PUT", "/v1/rule-sets/{name}")}
 
 
 def test_no_listing_shows_another_tenants_things(stranger, things):
@@ -141,6 +151,18 @@ def test_no_body_or_query_reaches_another_tenants_things(owner, stranger, things
             ("theirs", "PUT", "/v1/sandboxes/own/network", {"secrets": ["theirs"]}),
             ("theirs", "PUT", "/v1/sandboxes/own/network", {"allow": ["@theirs"]}),
             ("theirs", "PUT", f"/sandboxes/{own.id}/network", {"rules": transform}),
+            (
+                "theirs",
+                "POST",
+                "/v1/sandboxes",
+                {"template": "base", "volume_mounts": [{"volume": "theirs", "path": "/v"}]},
+            ),
+            (
+                "theirs",
+                "POST",
+                "/sandboxes",
+                {"templateID": "base", "volumeMounts": [{"name": "theirs", "path": "/v"}]},
+            ),
             (snapshot, "POST", "/v1/sandboxes/own:rollback", {"snapshot": snapshot}),
             (snapshot, "POST", "/v1/sandboxes/own:fork", {"snapshot": snapshot}),
             (snapshot, "GET", f"/v1/sandboxes/own/diff?snapshot={snapshot}", None),
@@ -169,6 +191,9 @@ def test_names_and_idempotency_keys_are_each_tenants_own(owner, stranger, things
         box.delete_snapshot(box.snapshot("theirs"))
     stranger.http.put("/v1/secrets/theirs", json={"value": "other", "hosts": ["a.example.com"]}).raise_for_status()
     stranger.http.delete("/v1/secrets/theirs").raise_for_status()
+    stranger.http.put("/v1/rule-sets/theirs", json={"rules": []}).raise_for_status()
+    stranger.http.delete("/v1/rule-sets/theirs").raise_for_status()
+    assert owner.http.get("/v1/rule-sets").json() == {"theirs": ["private.example.com"]}
     assert things["box"].info().network["secrets"] == ["theirs"]
 
 
@@ -188,6 +213,10 @@ def test_no_socket_port_or_agent_opens_to_another_tenants_key_or_tokens(stranger
         else:
             with pytest.raises(InvalidStatus, match="404"):
                 connect(address, additional_headers=bearer, proxy=None)
+    token = stranger.http.post("/volumes", json={"name": "own"}).json()["token"]
+    for each in (token, stranger.token):
+        path, headers = f"/volumecontent/{things['volume'][0]}/dir?path=/", {"Authorization": f"Bearer {each}"}
+        assert stranger.http.get(path, headers=headers).status_code == 401
     tokens = {"X-Access-Token": handle["envdAccessToken"], "Podbay-Traffic-Token": handle["trafficAccessToken"]}
     for port, status in ((80, 403), (49983, 401), (49999, 401)):
         headers = {"Podbay-Sandbox": box.id, "Podbay-Port": str(port), **tokens}

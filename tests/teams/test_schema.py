@@ -6,11 +6,11 @@ import hypothesis
 import pytest
 import schemathesis
 
-from tests.rig import Server
+from tests.rig import PATIENCE, Server
 
 EXAMPLES = int(os.environ.get("PODBAY_TEST_EXAMPLES", 10))
 # These would end the server, fetch packages or images, or never end.
-LEFT_OUT = r":restart$|:prepare$|:prune$|/backup$|/(hold|events|watch)$"
+LEFT_OUT = r":restart$|:prepare$|:prune$|/backup$|(hold|events|watch)$"
 schemathesis.serializer.alias(["application/x-tar", "application/vnd.podbay.sandbox"], "application/octet-stream")
 
 
@@ -29,7 +29,8 @@ def test_no_request_makes_the_server_fail(own, document):
     operations = [each.ok() for each in document.get_all_operations()]
     assert len(operations) > 50
     modes = list(schemathesis.GenerationMode)
-    box = own.create(name="target")
+    box, failures = own.create(), {}
+    targets = {"sandbox": box.id, "volume": own.http.post("/v1/volumes", json={"name": "target"}).json()["id"]}
     # Those that put the sandbox to sleep or end it come last.
     ending = lambda each: (each.method == "delete", each.path.endswith((":stop", ":suspend", "/deadline")))  # noqa: E731
     for operation in sorted(operations, key=ending):
@@ -41,10 +42,12 @@ def test_no_request_makes_the_server_fail(own, document):
             hypothesis.strategies.one_of(*(operation.as_strategy(generation_mode=each) for each in modes))
         )
         def check(case):
-            # Most of a route is reached only through a sandbox that exists.
-            if "sandbox" in (case.path_parameters or {}):
-                case.path_parameters["sandbox"] = box.id
-            reply = case.call(base_url=own.url, headers={"Authorization": f"Bearer {own.token}"}, timeout=600)
-            assert reply.status_code != 500, (case.as_curl_command(), reply.text)
+            # Most of a route is reached only through a sandbox or a volume that exists.
+            for name in targets.keys() & (case.path_parameters or {}).keys():
+                case.path_parameters[name] = targets[name]
+            reply = case.call(base_url=own.url, headers={"Authorization": f"Bearer {own.token}"}, timeout=PATIENCE)
+            if reply.status_code == 500:
+                failures[case.operation.label] = (case.query, case.body, reply.text)
 
         check()
+    assert failures == {}

@@ -32,7 +32,7 @@ _RULES = [
         (r"GET /v1/sandboxes/[^/]+/(ports/.*|export)", Scope.WRITE),
         (r"GET /(sandboxes|volumes)/[^/]+", Scope.WRITE),
         (r"GET /templates/.+/files/.*", Scope.TEMPLATES),
-        (r"(GET|HEAD) .*|POST /v1/sandboxes/[^/]+/files:(list|stat|read)", Scope.READ),
+        (r"(GET|HEAD) .*|POST /v1/(sandboxes|volumes)/[^/]+/files:(list|stat|read)", Scope.READ),
         (r"\w+ (/v1)?/secrets.*", Scope.SECRETS),
         (r"POST /v1/templates/[^/]+:prepare", Scope.WRITE),
         (r"\w+ (/v[123])?/(templates|builds).*", Scope.TEMPLATES),

@@ -203,4 +203,6 @@ async def _tar_output(stream: Stream) -> AsyncIterator[bytes]:
         else:
             yield frame.payload
     if outcome(frame).get("code") != 0:
-        raise OperationFailed(printable(complaints) or "tar failed in the sandbox")
+        # Short of a full disk or a kill, it is the archive or the folder that is at fault.
+        kind = InvalidRequest if complaints and b"No space left" not in complaints else OperationFailed
+        raise kind(printable(complaints) or "tar failed in the sandbox")
