@@ -9,7 +9,7 @@ from podbay.volumes.fuse import REPLY, Session
 from podbay.volumes.index import NAME_COST, ROOT
 
 LOOKUP, FORGET, SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK = 1, 2, 4, 6, 8, 9, 10, 11, 12, 13
-READ, WRITE, READDIR, CREATE = 15, 16, 28, 35
+READ, WRITE, FSYNC, READDIR, CREATE = 15, 16, 20, 28, 35
 
 
 class Kernel:

@@ -3,11 +3,14 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
 from podbay import AsyncVolume, Conflict, InvalidRequest, NotFound, OperationFailed, PodbayError, Sandbox, Volume
 from tests.rig import until
+from tests.test_examples import blocks
 
 
 def test_a_volume_is_made_found_resized_and_deleted(server, make_volume):
@@ -149,6 +152,14 @@ def test_the_cli(server, tmp_path):
     assert b"NAME:/PATH" in server.cli("create", "-v", "notes").stderr
     said("volume", "rm", "notes")
     assert server.cli("volume", "rm", "notes").returncode == 1
+
+
+def test_the_examples_in_the_docs_run(server):
+    env = server.env | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    assert "\nHELLO\n" in subprocess.check_output(["bash", "-ec", *blocks("docs/volumes.md", "sh")], env=env, text=True)
+    assert "UTC" in subprocess.check_output(
+        [sys.executable, "-c", *blocks("docs/volumes.md", "python")], env=env, text=True
+    )
 
 
 def test_a_tenant_has_its_own_volumes_within_its_quota(server, volume):

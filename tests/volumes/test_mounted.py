@@ -48,6 +48,7 @@ def test_large_files_pass_each_way_whole(pair):
     said(one, "dd if=/v/large/in of=/v/large/out bs=3M")
     assert volume.files.read_bytes("large/out") == data
     one.files.write("/v/large/by-agent", data)
+    assert [each.size_bytes for each in other.files.list("/v/large")] == [len(data)] * 3
     assert said(other, "sha256sum < /v/large/by-agent").split()[0] == hashlib.sha256(data).hexdigest()
 
 
@@ -57,6 +58,10 @@ def test_an_open_sees_all_that_was_written_before_it(pair):
     for text in ("first", "other", "a longer one", ""):
         said(other, f"printf '{text}' > /v/seen/a; touch -d @0 /v/seen/a")
         assert said(one, "cat /v/seen/a /ro/seen/a") == text * 2
+    waiter = one.start("exec 3</v/seen/a; cat <&3; echo open; until read -u 3 line; do sleep 0.2; done; echo $line")
+    next(iter(waiter))
+    volume.files.write("seen/a", "later\n", append=True)
+    assert waiter.wait().stdout.endswith("later\n")
     volume.files.remove("seen")
     volume.files.write("seen/a", "anew")
     assert said(one, "cat /v/seen/a") == "anew"

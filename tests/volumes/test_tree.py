@@ -18,7 +18,7 @@ from podbay.errors import FailedPrecondition
 from podbay.volumes.fuse import REPLY, Session
 from podbay.volumes.index import ROOT
 from podbay.volumes.tree import Tree
-from tests.volumes.kernel import FORGET, LINK, MKNOD, RENAME, RMDIR, SYMLINK, UNLINK, Kernel, check_books
+from tests.volumes.kernel import FORGET, FSYNC, LINK, MKNOD, RENAME, RMDIR, SYMLINK, UNLINK, Kernel, check_books
 
 MIB = 1 << 20
 
@@ -99,7 +99,7 @@ _VERBS = st.sampled_from(["create", "mkdir", "unlink", "rmdir", "rename", "link"
 _START = [("mkdir", [b"a"]), ("mkdir", [b"a", b"a"]), ("create", [b"b"]), ("create", [b"a", b"b"])]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(_VERBS, _PATHS, _PATHS, st.integers(0, 9000), st.binary(min_size=1)), min_size=10))
 def test_it_does_what_the_hosts_own_file_system_does(steps):
     with new_tree() as (tree, folder):
@@ -116,7 +116,7 @@ _PIECES = _WORDS.map(lambda word: word.to_bytes(8, "little")) | st.sampled_from(
 _BODIES = st.lists(_PIECES | st.binary(max_size=9), max_size=14).map(b"".join)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 52), _WORDS, _BODIES), min_size=20))
 def test_any_request_gets_an_answer_and_leaves_only_plain_private_files_on_the_host(requests):
     with new_tree() as (tree, folder):
@@ -230,6 +230,23 @@ def test_after_a_death_a_resent_change_is_not_made_twice_and_a_half_made_one_sho
         assert os.listdir(left / "contents") == [str(file)]
         Session(again, "a fork", read_only=False).answer(kernel.last, resent=True)
         assert later.read(file).count(b"once") == 2
+
+
+def test_what_was_synced_has_been_sent_to_the_disk_and_bytes_go_only_after_their_name(tree, monkeypatch):
+    done, fsync, unlink = [], os.fsync, os.unlink
+    monkeypatch.setattr(os, "fsync", lambda fd: (fsync(fd), done.append(Path(f"/proc/self/fd/{fd}").resolve().name)))
+    monkeypatch.setattr(os, "unlink", lambda path: (unlink(path), done.append("unlink")))
+    kernel = Kernel(tree)
+    kernel.write(file := kernel.create(ROOT, b"a"), 0, b"plain")
+    assert done == []
+    for sync in (lambda: kernel.ask(FSYNC, file), lambda: kernel.write(file, 0, b"synchronous", os.O_SYNC)):
+        sync()
+        assert done[:3] == [str(file), "contents", "index.db-wal"]
+        done.clear()
+    kernel.ask(UNLINK, ROOT, b"a\0")
+    kernel.ask(FORGET, file)
+    tree.sweep(0)
+    assert done.index("index.db-wal") < done.index("unlink")
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import itertools
 import posixpath
-import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -89,7 +88,7 @@ class Mounts:
 
         for mount in self._record.mounts:
             with (
-                suppress(PodbayError, OSError, sqlite3.Error),
+                suppress(PodbayError, OSError),
                 self._volumes.use(self._record.tenant, mount["volume_id"]) as volume,
             ):
                 await volume.run(partial(release, self._holder(mount)))
@@ -108,7 +107,7 @@ class Mounts:
                     await _answer(stream, volume, session, resent)
                     while True:
                         await _answer(stream, volume, session)
-        except (PodbayError, OSError, sqlite3.Error) as error:
+        except (PodbayError, OSError) as error:
             _settle(mounted, f"the volume {mount['name']} could not be mounted: {error}")
 
 

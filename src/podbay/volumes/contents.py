@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from podbay.linux import sync_path
-from podbay.machine.disk import put
+from podbay.machine.disk import copy_sparse, put
 
 
 def read(file: BinaryIO, offset: int, length: int) -> bytes:
@@ -55,6 +55,12 @@ class Contents:
 
     def numbers(self) -> set[int]:
         return set(map(int, os.listdir(self._folder)))
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(0o700)
+        for number in self.numbers():
+            (target := folder / str(number)).touch(0o600)
+            copy_sparse(Path(self._path(number)), target)
 
     def remove(self, numbers: Iterable[int]) -> None:
         for number in numbers:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
-from podbay.errors import NotFound
+from podbay.errors import PodbayError
 from podbay.machine.channel import error_for
 from podbay.machine.threads import in_thread
 from podbay.volumes import contents, paths
@@ -159,7 +159,7 @@ class Files:
                         await self._volume.run(partial(add, data))
                 return await self._change(path, finish)
             except BaseException:
-                with suppress(NotFound):
+                with suppress(PodbayError, OSError):  # the next to open the volume frees it
                     await asyncio.shield(self._volume.change(lambda tree: tree.release(UPLOAD, number)))
                 raise
 

@@ -33,6 +33,7 @@ _FEATURES = 1 | 1 << 5 | 1 << 12 | 1 << 22 | 1 << 23
 _SET_MODE, _SET_UID, _SET_GID, _SET_SIZE, _SET_ATIME, _SET_MTIME = 1, 2, 4, 8, 16, 32
 _ATIME_NOW, _MTIME_NOW = 128, 256
 _DIRECT_IO, _KEEP_CACHE, _FROM_CACHE, _NO_REPLACE = 1, 2, 1, 1
+_WRITE = 16
 _MOST_REMEMBERED = 50_000
 
 
@@ -91,6 +92,9 @@ class Session:
                 error = errno.EROFS
             else:
                 reply = self._change(_CHANGES[operation], call, hashlib.sha256(request[:BLOCK]).digest(), resent)
+                # Where it bypasses its cache, the kernel sends no fsync for O_SYNC.
+                if operation == _WRITE and call.fields("32xI")[0] & os.O_DSYNC:
+                    self._tree.sync(node)
         except struct.error:
             error = errno.EINVAL
         except OSError as failure:
@@ -98,6 +102,7 @@ class Session:
         except sqlite3.Error as failure:
             log.warning("the index of a volume of %s failed: %s", self._holder, failure)
             error = errno.ENOSPC if failure.sqlite_errorcode == sqlite3.SQLITE_FULL else errno.EIO
+        reply = b"" if error else reply
         return REPLY.pack(REPLY.size + len(reply), -error, unique) + reply
 
     def _change(self, make: Callable[[Session, _Call], bytes], call: _Call, mark: bytes, resent: bool) -> bytes:
@@ -266,7 +271,7 @@ _CHANGES: dict[int, Callable[[Session, _Call], bytes]] = {
     11: lambda session, call: session._unlink(call, is_folder=True),
     12: Session._rename,
     13: Session._link,
-    16: Session._write,
+    _WRITE: Session._write,
     35: Session._create,
     43: Session._fallocate,
     45: lambda session, call: session._rename(call, "QI4x"),

@@ -8,7 +8,8 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,6 +117,13 @@ class Volumes:
             if resting and not volume.users and not volume.is_open:
                 return self._open.pop(volume.record.id).end()
 
+    async def copy_to(self, folder: Path) -> None:
+        """Write what can stand in for `self.folder`, unsynced. Each volume is as of one instant: its users wait."""
+        folder.mkdir(0o700, exist_ok=True)
+        for record in self._ledger.listing():
+            with suppress(NotFound), self.use(record.tenant, record.id) as volume:
+                await volume.run(partial(Tree.copy_to, folder=folder / record.id))
+
     async def recover(self) -> None:
         """Finish the deletions that the last server began, and count again in the volumes that it left open."""
         records = {record.id: record for record in self._ledger.listing()}
@@ -132,4 +140,3 @@ class Volumes:
         for volume in list(self._open.values()):
             await asyncio.gather(volume.rest(), return_exceptions=True)
             self._ledger.update(volume.record)
-            volume.end()

@@ -34,11 +34,11 @@ class Tree:
         self.index, self.contents = Index(folder / "index.db"), Contents(folder / "contents")
         self._garbage = 0
         self._after_commit: list[Callable[[], None]] = []
+        with self.change():
+            self.release(UPLOAD)
         if self.index.was_left_open:
-            with self.change():
-                self.release(UPLOAD)
-                # A power cut may have undone files that some snapshot still knows by their numbers.
-                self.index.run("UPDATE sqlite_sequence SET seq = seq + 1000000")
+            # A power cut may have undone files that some snapshot still knows by their numbers.
+            self.index.run("UPDATE sqlite_sequence SET seq = seq + 1000000")
             self.contents.remove(self.contents.numbers() - {row[0] for row in self.index.run("SELECT id FROM nodes")})
 
     @contextmanager
@@ -181,6 +181,11 @@ class Tree:
             self.contents.remove(number for (number,) in garbage)
             self.index.run(f"DELETE FROM nodes WHERE {condition}", deadline)
         self._garbage = sum(node.cost for node in self.index.nodes("links = 0 AND holder IS NULL"))
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(0o700)
+        self.index.copy_to(folder / "index.db")
+        self.contents.copy_to(folder / "contents")
 
     def close(self) -> None:
         try:

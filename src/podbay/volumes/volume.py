@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from podbay.errors import NotFound
+from podbay.errors import NotFound, OperationFailed
 from podbay.store.volumes import VolumeRecord
 from podbay.volumes.tree import Tree
 
@@ -36,12 +37,14 @@ class Volume:
         if self.deleted:
             raise NotFound(f"the volume {self.record.name!r} has been deleted")
         size = self.record.size_mib << 20
-        self._tree = self._tree or Tree(self._folder, size, self._reserve)
-        self._tree.size = size
         try:
-            return work(self._tree)
-        finally:
+            self._tree = self._tree or Tree(self._folder, size, self._reserve)
+            self._tree.size = size
+            result = work(self._tree)
             self.record.used_bytes = self._tree.index.used
+        except sqlite3.Error as error:
+            raise OperationFailed(f"the index of the volume {self.record.name!r} cannot be used: {error}") from error
+        return result
 
     async def change(self, work: Callable[[Tree], T]) -> T:
         """Make a change that has survived any power cut by the time that this returns."""
