@@ -31,6 +31,10 @@ WEAKENINGS = {
         "gateway/proxy/station.py",
         "Lookups = lambda shared=Lookups(): shared",
     ),
+    ("volumes.read_only",): (
+        "volumes/fuse.py",
+        "Session._read_only = property(lambda self: False, lambda self, value: None)",
+    ),
     ("api.e2b_access_token",): (
         "api/tokens.py",
         "Tokens.opens = lambda self, purpose, sandbox_id, token: bool(token)",

@@ -29,8 +29,7 @@ class Installation:
 
 async def prepare(home: Path, report: Report) -> Installation:
     """Build what is missing, as a first sandbox would. This is the only step that may use the network."""
-    if not home.exists():
-        state.create(str(home))
+    state.create(str(home))
     chosen = settings.load(home)
     rules, authority = chosen.gateway.for_gateway(home), gateway.Authority.load_or_create(home / "authority.pem")
     catalog = Catalog((home / "images").resolve(), chosen, False, gateway.guest_roots(rules, authority))

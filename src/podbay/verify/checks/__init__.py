@@ -24,12 +24,13 @@ from podbay.verify.checks import (
     policy,
     secrets,
     tenants,
+    volumes,
 )
 from podbay.verify.verdicts import Check
 
 # `limits` is late, so that its slow connections have timed out, and `gateway` is later, since it cuts them.
 _MODULES = (
-    *(host, jail, neighbours, api, tenants, policy, dns, addresses, link, http),
+    *(host, jail, neighbours, volumes, api, tenants, policy, dns, addresses, link, http),
     *(credentials, secrets, agent, clones, limits, gateway),
 )
 ALL = [check for module in _MODULES for check in module.check.checks]

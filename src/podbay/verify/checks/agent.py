@@ -19,14 +19,14 @@ check = Category("agent")
 _BORROWER = """
 import _ctypes, os, select, sys, time
 class Call(_ctypes.CFuncPtr): _flags_ = _ctypes.FUNCFLAG_CDECL
+data = memoryview(sys.stdin.buffer.read() * int(sys.argv[1]))
 links = {int(n): os.readlink(f"/proc/1/fd/{n}") for n in os.listdir("/proc/1/fd")}
 number = max(n for n, link in links.items() if "vport" in link or "socket" in link)
 channel = Call(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))(438, os.pidfd_open(1), number, 0)
-data = memoryview(sys.stdin.buffer.read() * int(sys.argv[1]))
 while data:
     select.select([], [channel], [], 1)
     try:
-        data = data[os.write(channel, data):]
+        data = data[os.write(channel, data[:16384]):]
     except BlockingIOError:
         pass
 time.sleep(int(sys.argv[2]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -135,12 +136,25 @@ def guest_pages(stage: Stage) -> None:
 
 @check
 def other_sites(stage: Stage) -> None:
-    """A page on another site is not given leave to call the API, and a form's body is not taken for JSON."""
+    """A page on another site can neither call the API, nor post a form to it, nor frame the dashboard."""
     server, asking = stage.server, {"Origin": "https://site.test", "Access-Control-Request-Method": "POST"}
     allowed = server.ask("OPTIONS", "/v1/sandboxes", headers=asking).headers.get("access-control-allow-origin")
     expect("the origin that is allowed", allowed, None)
+    policy = server.ask("GET", "/dashboard/").headers.get("content-security-policy", "")
+    require("frame-ancestors 'none'" in policy, "the dashboard can be framed")
     path = f"/v1/sandboxes/{stage.guest().id}/network"
     expect("a form's status", server.ask("PUT", path, server.token, {"Content-Type": "text/plain"}, "{}").status, 415)
+
+
+@check
+def dashboard_link(stage: Stage) -> None:
+    """A link that signs in to the dashboard takes a key to make, and works once."""
+    server = stage.server
+    expect("making one with no key", server.ask("POST", "/dashboard/tickets").status, 401)
+    ticket = json.loads(server.ask("POST", "/dashboard/tickets", server.token).body)["ticket"]
+    expect("using it as a key", server.ask("GET", "/v1/sandboxes", ticket).status, 401)
+    control(server.ask("POST", "/dashboard/tickets:redeem", ticket).status == 200, "it works once")
+    expect("using it again", server.ask("POST", "/dashboard/tickets:redeem", ticket).status, 401)
 
 
 @check

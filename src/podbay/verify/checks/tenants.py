@@ -6,7 +6,7 @@ import json
 import time
 from typing import Any
 
-from podbay.client.blocking import Sandbox
+from podbay.client.blocking import Sandbox, Volume
 from podbay.errors import QuotaExceeded
 from podbay.verify import search
 from podbay.verify.canaries import API
@@ -121,6 +121,17 @@ def secrets(stage: Stage) -> None:
         server.ask("POST", "/v1/sandboxes", foreign, body={"template": "base", "secrets": [name]}).status,
         404,
     )
+
+
+@check
+def volumes(stage: Stage) -> None:
+    """One tenant can neither see another's volume nor mount it."""
+    server, foreign = stage.server, _key(stage, tenant=_OTHER)["token"]
+    volume = Volume.create(mark(), url=server.url, token=server.token).id
+    control(server.ask("GET", f"/v1/volumes/{volume}", server.token).status == 200, "its owner sees it")
+    expect("looking at it", server.ask("GET", f"/v1/volumes/{volume}", foreign).status, 404)
+    order = {"template": "base", "volume_mounts": [{"volume": volume, "path": "/data"}]}
+    expect("mounting it", server.ask("POST", "/v1/sandboxes", foreign, body=order).status, 404)
 
 
 @check
