@@ -34,7 +34,7 @@ def _run(home: Path, checks: Sequence[Check], report: Report) -> Generator[Outco
     until("the preparation's threads end", lambda: len(os.listdir("/proc/self/task")) == 1)
     enclosure.enter()
     who = "an ordinary user" if os.geteuid() else "root"
-    report(f"{len(checks)} checks of {home}, on the {installed.origin.driver.name} runtime, as {who}")
+    report(f"checking {home}, on the {installed.origin.driver.name} runtime, as {who}")
     with Canaries(installed.authority) as canaries, server.running(installed) as private, ExitStack() as lasting:
         stage = Stage(installed, private, canaries, lasting)
         for early in dict.fromkeys(check.early for check in checks if check.early):
