@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from podbay.client.blocking import Files, Interpreter, Ports, Process, Sandbox, Secret, Volume, Watch
+    from podbay.client.blocking import Files, Interpreter, Ports, Process, Sandbox, Secret, Template, Volume, Watch
     from podbay.client.files import AsyncFiles, AsyncWatch
     from podbay.client.interpreter import AsyncInterpreter, CodeContext, CodeError, Display, Execution
     from podbay.client.models import (
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from podbay.client.process import AsyncProcess
     from podbay.client.sandbox import AsyncSandbox
     from podbay.client.secrets import AsyncSecret
+    from podbay.client.templates import AsyncTemplate, Build, BuildFailed, TemplateInfo
     from podbay.client.volumes import AsyncVolume
     from podbay.errors import (
         CapacityUnavailable,
@@ -46,9 +47,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'podbay' has no attribute {name!r}")
         from podbay import errors
-        from podbay.client import blocking, interpreter, models, ports
+        from podbay.client import blocking, interpreter, models, ports, templates
 
-        modules = (errors, models, interpreter, ports, blocking)
+        modules = (errors, models, interpreter, ports, templates, blocking)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
@@ -59,8 +60,11 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncSecret",
+    "AsyncTemplate",
     "AsyncVolume",
     "AsyncWatch",
+    "Build",
+    "BuildFailed",
     "CapacityUnavailable",
     "Change",
     "CodeContext",
@@ -95,6 +99,8 @@ __all__ = [
     "SecretInfo",
     "ServiceUnavailable",
     "Snapshot",
+    "Template",
+    "TemplateInfo",
     "Unauthorized",
     "Volume",
     "VolumeInfo",

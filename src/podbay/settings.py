@@ -65,6 +65,7 @@ class Quota(Section):
     memory_mib: _Amount = 200 * 1024
     disk_mib: _Amount = 10 * 1024 * 1024
     snapshots: _Amount = 1000
+    templates: _Amount = 100
     secrets: _Amount = 1000
     volumes: _Amount = 1000
     volume_mib: _Amount = 10 * 1024 * 1024
@@ -76,6 +77,17 @@ class SnapshotSettings(Section):
     every: Duration = 60
     tiers: Annotated[dict[Duration, Duration], Field(min_length=1)] = {3600: 60, 21600: 600, 86400: 3600, 604800: 21600}
     budget_mib: int = Field(0, ge=0)
+
+
+class TemplateSettings(Section):
+    mirrors: dict[str, Annotated[str, Field(pattern=r"^https?://[^/@\s]+(/\S*)?$")]] = {}
+    builds: int = Field(2, ge=1)
+    memory_mib: int = Field(2048, ge=512, le=65536)
+    disk_mib: int = Field(65536, ge=1024, le=1024 * 1024)
+    timeout: Duration = 4 * 3600
+    upload_mib: int = Field(20480, ge=1)
+    cache_mib: int = Field(20480, ge=0)
+    keep: Duration = 14 * 86400
 
 
 class GatewaySettings(Section):
@@ -134,6 +146,7 @@ class Settings(Section):
     idle_suspend: Duration = 900
     snapshots: SnapshotSettings = SnapshotSettings()
     pool: PoolSettings = PoolSettings()
+    templates: TemplateSettings = TemplateSettings()
     limits: Limits = Limits()
     quota: Quota = Quota()
     firecracker: FirecrackerSettings = FirecrackerSettings()

@@ -16,11 +16,12 @@ from tests.teams.routes import every_route, every_socket
 OWNED = {"sandbox", "process", "snapshot", "operation", "name", "secret", "template", "volume", "build"}
 PLAIN = {"port": "80", "context": "x", "watcher": "x", "paged": "/v2", "hash": "0" * 64}
 # These make a thing of the caller's own under that name, which a test below looks at.
-MAKING = {("PUT", "/v1/secrets/{name}"), ("PUT", "/v1/rule-sets/{name}")}
+MAKING = {("GET", "/templates/{template}/files/{hash}"), ("PUT", "/v1/secrets/{name}"), ("PUT", "/v1/rule-sets/{name}")}
 # What a route's body and query have to hold for the request to get as far as the look-up.
 BODIES = {
     r"/commands$": {"command": "true"},
     r":rollback$": {"ago": "1s"},
+    r":tag$": {"tags": ["moved"]},
     r":input$": {},
     r"/files:(read|stat|list|mkdir|remove)$": {"path": "/etc"},
     r"/files:write$": {"path": "/a", "data_base64": ""},
@@ -59,6 +60,8 @@ def things(owner):
     value = ask("POST", "/secrets", name="theirs", value="private-value")
     volume = ask("POST", "/v1/volumes", name="theirs")
     made = ask("POST", "/v1/sandboxes", template="base", name="theirs", secrets=["theirs"], metadata={"a": "theirs"})
+    build = ask("POST", "/v1/builds", name="theirs-built", dockerfile="FROM scratch", prepare=False)["id"]
+    assert '"ready"' in owner.http.get(f"/v1/builds/{build}/events").text
     with owner.connect(made["sandbox_id"]) as box:
         snapshot = box.snapshot("theirs")
         yield {
@@ -70,7 +73,8 @@ def things(owner):
             "name": ["theirs", snapshot.id],
             "secret": [value["secretID"], "theirs"],
             "volume": [volume["id"], "theirs"],
-            "template": ["theirs"],
+            "template": ["theirs", "theirs-built"],
+            "build": [build],
         }
 
 
@@ -84,7 +88,7 @@ def answer(member, method, path, *names, **options):
         text = reply.read().decode() if "event-stream" not in reply.headers.get("content-type", "") else "a stream"
     for name in sorted(names, key=len, reverse=True):
         text = text.replace(name, "NAME")
-    return reply.status_code, re.sub(r"req_\w+", "", text)
+    return reply.status_code, re.sub(r"req_\w+|expires=\d+&signature=\w+", "", text)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from podbay.api import (
+    builds,
     deadlines,
     events,
     files,
@@ -37,6 +38,7 @@ from podbay.api.keyring import Keyring
 from podbay.api.responses import Error, failure
 from podbay.api.throttle import Throttle
 from podbay.api.tokens import Tokens
+from podbay.builder.service import Builder
 from podbay.errors import InvalidRequest, NotFound, PodbayError
 from podbay.sandboxes.deadlines import Deadlines
 from podbay.sandboxes.fleet import Fleet
@@ -46,7 +48,7 @@ from podbay.sandboxes.ports import Ports
 # Those with the most traffic come first: routes are tried in order.
 _MODULES = (
     *(processes, sandboxes, files, interpreter, snapshots, network),
-    *(ports, deadlines, metrics, sessions, secrets, volumes, templates, events, tenants, monitoring, system),
+    *(ports, deadlines, metrics, sessions, secrets, volumes, templates, builds, events, tenants, monitoring, system),
 )
 # A wrong value is a 400. A body of the wrong shape is a 422.
 _WRONG_VALUE = ("value_error", "greater_than", "less_than", "too_", "string_too", "string_unicode", "json_invalid")
@@ -81,7 +83,7 @@ def build(fleet: Fleet, tokens: Sequence[str], domain: str | None, restart: Call
     limits = Deadlines(fleet)
     services = limits, Ports(fleet, limits), Metrics()
     access = Tokens(tokens[0]), Keyring(fleet.ledger.database, tokens), Throttle(fleet.quotas)
-    return Gate(app, Context(fleet, *access, Idempotency(fleet.ledger), *services, domain, restart))
+    return Gate(app, Context(fleet, *access, Idempotency(fleet.ledger), *services, Builder(fleet), domain, restart))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

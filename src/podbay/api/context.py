@@ -13,6 +13,7 @@ from podbay.api.keyring import Keyring, allows, require_current
 from podbay.api.scopes import Scope, needed
 from podbay.api.throttle import Throttle
 from podbay.api.tokens import Tokens
+from podbay.builder.service import Builder
 from podbay.errors import Forbidden, Unauthorized
 from podbay.sandboxes.deadlines import Deadlines
 from podbay.sandboxes.fleet import Fleet
@@ -32,6 +33,7 @@ class Context:
     deadlines: Deadlines
     ports: Ports
     metrics: Metrics
+    builder: Builder
     domain: str | None
     """Where clients reach this server over TLS, with the port unless that is 443."""
     restart: Callable[[], None]

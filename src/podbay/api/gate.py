@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 MAX_JSON = 16 * 1024 * 1024
 _TOO_LARGE = f"a JSON body is at most {MAX_JSON} bytes; send large files with PUT"
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
-_UPLOAD = re.compile(r"/v1/(sandboxes/[^/]+/(files|archive)|volumes/[^/]+/files|imports)")
+_UPLOAD = re.compile(r"/v1/(sandboxes/[^/]+/(files|archive)|volumes/[^/]+/files|imports|builds/uploads)")
 # A session's routes check their own tokens.
 _OPEN = re.compile(r"/openapi\.json|/healthz|/readyz|/v1/sessions/[^/]+/(events|attach)")
 

@@ -1,6 +1,7 @@
 """Routes for sandboxes and the operations on them."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -42,8 +43,12 @@ class Resources(Body):
     memory_mib: int | None = Field(None, ge=256, le=65536)
     disk_mib: int | None = Field(None, ge=1, le=1024 * 1024)
 
-    def shape(self) -> Shape:
-        return fit(Shape(**{name: value for name, value in self if value is not None}))
+    def asked(self) -> dict[str, int]:
+        fitted = fit(Shape(**{name: value for name, value in self if value is not None}))
+        return {name: getattr(fitted, name) for name, value in self if value is not None}
+
+    def shape(self, usual: Shape) -> Shape:
+        return replace(usual, **self.asked())
 
 
 class VolumeMount(Body):
@@ -74,7 +79,8 @@ class CreateSandbox(Rules):
 @router.post("/sandboxes", status_code=202, response_model=views.Accepted)
 async def create_sandbox(request: Request, body: CreateSandbox) -> Response:
     async def create() -> Reply:
-        fleet, shape = context(request).fleet, (body.resources or Resources()).shape()
+        fleet = context(request).fleet
+        shape = (body.resources or Resources()).shape(fleet.catalog.shape(body.template, tenant(request)))
         access = body.access(fleet.network, owner := tenant(request))
         metadata = {key: value for key, value in (body.metadata or {}).items() if isinstance(value, str | int)}
         habits = body.model_dump(include={"snapshots", "idle_timeout", "idle_action"}, exclude_none=True)

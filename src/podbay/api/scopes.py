@@ -34,7 +34,7 @@ _RULES = [
         (r"GET /templates/.+/files/.*", Scope.TEMPLATES),
         (r"(GET|HEAD) .*|POST /v1/(sandboxes|volumes)/[^/]+/files:(list|stat|read)", Scope.READ),
         (r"\w+ (/v1)?/secrets.*", Scope.SECRETS),
-        (r"POST /v1/templates/[^/]+:prepare", Scope.WRITE),
+        (r"POST /v1/templates/.+:prepare", Scope.WRITE),
         (r"\w+ (/v[123])?/(templates|builds).*", Scope.TEMPLATES),
     ]
 ]

@@ -46,7 +46,7 @@ COMMANDS = {
     "policy": ("network.policy", "change a sandbox's network rules, or have some suggested"),
     "audit": ("network.audit", "list what the gateway allowed and refused"),
     "volume": ("volumes.volume", "make and fill storage that outlives sandboxes"),
-    "template": ("templates.template", "list and prepare templates"),
+    "template": ("templates.template", "build, list, tag and delete templates"),
     "key": ("tenants.key", "create, list and revoke API keys"),
     "quota": ("tenants.quota", "show and set what tenants may have"),
     "dashboard": ("dashboard.dashboard", "open the dashboard in a browser, signed in"),

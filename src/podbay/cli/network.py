@@ -29,7 +29,7 @@ def report_refusals(sandbox: Sandbox) -> None:
         options.note(f"and {len(lines) - _MOST_REFUSALS} more")
 
 
-def _read_value() -> str:
+def read_value() -> str:
     import getpass
 
     if sys.stdin.isatty():
@@ -54,7 +54,7 @@ def secret(parser: ArgumentParser) -> Perform:
     def perform(arguments: Namespace) -> None:
         if arguments.action == "set":
             kept = Secret.set(
-                arguments.name, _read_value(), hosts=arguments.host, env=arguments.env, header=arguments.header
+                arguments.name, read_value(), hosts=arguments.host, env=arguments.env, header=arguments.header
             )
             options.note(f"stored; a sandbox with --secret {kept.name} gets a placeholder in ${kept.env}")
         elif arguments.action == "rm":

@@ -14,6 +14,7 @@ from podbay.client.ports import AsyncPorts
 from podbay.client.process import AsyncProcess
 from podbay.client.sandbox import AsyncSandbox
 from podbay.client.secrets import AsyncSecret
+from podbay.client.templates import AsyncTemplate
 from podbay.client.transport import BLOCKING, Transport
 from podbay.client.volumes import AsyncVolume, AsyncVolumeFiles
 
@@ -211,6 +212,21 @@ class Volume(_Twin[AsyncVolume]):
     info = _plain(AsyncVolume.info)
     resize = _plain(AsyncVolume.resize)
     delete = _plain(AsyncVolume.delete)
+
+
+class _Templates(_Blocking, AsyncTemplate):
+    pass
+
+
+class Template:
+    __doc__ = AsyncTemplate.__doc__
+
+    build = staticmethod(_static(_Templates.build, _same))
+    get = staticmethod(_static(_Templates.get, _same))
+    list = staticmethod(_static(_Templates.list, _same))
+    tag = staticmethod(_static(_Templates.tag, _same))
+    delete = staticmethod(_static(_Templates.delete, _same))
+    builds = staticmethod(_static(_Templates.builds, _same))
 
 
 def _sandbox(core: AsyncSandbox) -> Sandbox:

@@ -83,7 +83,7 @@ class AsyncSandbox(Resource):
         order = present(template=template, name=name, resources=resources or None, ephemeral=ephemeral or None)
         order |= present(env=env and dict(env), metadata=metadata and dict(metadata))
         order |= present(snapshots=snapshots, idle_timeout=idle_timeout, idle_action=idle_action)
-        order |= _rules(allow, deny, network, secrets, headers)
+        order |= network_rules(allow, deny, network, secrets, headers)
         order |= present(volume_mounts=mounts(volumes) if volumes else None)
         try:
             accepted = await api.call("POST", "/v1/sandboxes", order | {"prepare": False})
@@ -190,7 +190,7 @@ class AsyncSandbox(Resource):
         headers: Headers | None = None,
     ) -> None:
         """Replace its rules, secrets and headers. When this returns they are enforced, on open connections too."""
-        await self._api.call("PUT", f"{self._path}/network", _rules(allow, deny, network, secrets, headers))
+        await self._api.call("PUT", f"{self._path}/network", network_rules(allow, deny, network, secrets, headers))
 
     async def audit(self, *, allowed: bool | None = None) -> builtins.list[Decision]:
         """The gateway's decisions, oldest first."""
@@ -302,7 +302,7 @@ def _reference(snapshot: str | Snapshot) -> str:
     return snapshot if isinstance(snapshot, str) else snapshot.id
 
 
-def _rules(
+def network_rules(
     allow: Sequence[str], deny: Sequence[str], network: str | None, secrets: Sequence[str], headers: Headers | None
 ) -> Json:
     lists = {"allow": allow, "deny": deny, "secrets": secrets}

@@ -21,7 +21,6 @@ from podbay.errors import Conflict, InvalidRequest, PodbayError, Unauthorized
 from podbay.sandboxes.files import Files
 from podbay.sandboxes.sandbox import Sandbox
 
-DEFAULT_USER = "user"
 _KEEP_ALIVE = 90
 
 
@@ -42,7 +41,7 @@ class Call:
             name = base64.b64decode(credentials).decode().partition(":")[0] if scheme.lower() == "basic" else ""
         except ValueError:
             raise Unauthorized("the Basic credentials cannot be read") from None
-        return name or DEFAULT_USER
+        return name or views.default_user(self.sandbox.config)
 
     @property
     def env(self) -> dict[str, str]:

@@ -12,13 +12,27 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from podbay.api.context import Context, sign_in
 from podbay.api.ingress import Target
 from podbay.api.tokens import bearer
-from podbay.e2b import content, envd, interpreter, metrics, rpc, sandboxes, secrets, snapshots, volumes
+from podbay.e2b import (
+    builds,
+    content,
+    envd,
+    interpreter,
+    metrics,
+    rpc,
+    sandboxes,
+    secrets,
+    snapshots,
+    templates,
+    volumes,
+)
 from podbay.e2b.messages import Routes, refusal
 from podbay.e2b.state import State
 from podbay.errors import PodbayError, Unauthorized
 
 _CONTROL = re.compile(r"(/v[23])?/(sandboxes|snapshots|templates|secrets|volumes|teams)(/.*)?", re.S)
-_ROUTES = Routes.join(metrics.routes, sandboxes.routes, snapshots.routes, secrets.routes, volumes.routes)
+_ROUTES = Routes.join(
+    metrics.routes, sandboxes.routes, snapshots.routes, secrets.routes, volumes.routes, builds.routes, templates.routes
+)
 
 Service = Callable[[State, Request], Awaitable[Response]]
 _SERVICES: dict[int, Service] = {envd.PORT: envd.serve, interpreter.PORT: interpreter.serve}
@@ -36,6 +50,8 @@ class Front:
             service = content.signed
         elif scope["path"].startswith("/volumecontent/"):
             service = volumes.serve_content
+        elif scope["path"] == builds.UPLOADS:
+            service = builds.upload
         elif _CONTROL.fullmatch(scope["path"]):
             service = _control
         if not service or scope["type"] != "http":

@@ -152,6 +152,7 @@ async def start(call: Call) -> Response:
         stdin=wanted.stdin,
         pty=(wanted.pty.size.cols, wanted.pty.size.rows) if wanted.pty else None,
         tag=wanted.tag,
+        stand_in="/bin/sh" if config.cmd == "/bin/bash" else None,
     )
 
     async def events() -> AsyncGenerator[bytes]:

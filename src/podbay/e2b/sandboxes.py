@@ -132,9 +132,10 @@ async def create(state: State, request: Request) -> Response:
     wanted = await body(request, _Create)
     network, terms = wanted.network or Network(), wanted.terms()
     volumes = [(each.name, each.path, False) for each in wanted.volume_mounts or ()]
+    usual = state.context.fleet.catalog.shape(views.template(wanted.template), tenant(request))
     order = Order(
         template=views.template(wanted.template),
-        shape=Shape(vcpu=wanted.cpu_count or Shape.vcpu, memory_mib=wanted.memory_mb or Shape.memory_mib),
+        shape=Shape(wanted.cpu_count or usual.vcpu, wanted.memory_mb or usual.memory_mib, usual.disk_mib),
         env=wanted.env_vars or {},
         metadata={**(wanted.metadata or {})},
         access=state.context.fleet.network.access(
@@ -168,7 +169,8 @@ async def listing(state: State, request: Request) -> Response:
         for sandbox in (fleet.by_id(record.id) for record in records if record.created_at >= since)
         if not has_ended(sandbox)
         and views.status(state, sandbox) in states
-        and views.template(wanted.template or sandbox.record.template) == views.template(sandbox.record.template)
+        and views.template(wanted.template or "")
+        in ("", views.template(made := sandbox.record.template), made.split(":")[0])
     ]
     if not request.path_params["paged"]:
         return reply([views.listed(state, sandbox) for sandbox in found])

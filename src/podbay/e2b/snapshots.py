@@ -1,10 +1,9 @@
-"""The control plane's routes for forks, snapshots and templates. To E2B a snapshot is a kind of template."""
+"""The control plane's routes for forks and snapshots."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import uuid
 
 from pydantic import Field
 from starlette.requests import Request
@@ -12,17 +11,14 @@ from starlette.responses import Response
 
 from podbay.api import ingress
 from podbay.api.context import tenant
-from podbay.api.fields import timestamp
 from podbay.api.responses import reply
 from podbay.e2b import views
-from podbay.e2b.messages import Message, Routes, body, no_content, query
+from podbay.e2b.messages import Message, Routes, body, query
 from podbay.e2b.sandboxes import Seconds, enrol, running
 from podbay.e2b.state import State
 from podbay.errors import InvalidRequest
-from podbay.machine.driver import Shape
 from podbay.snapshots.retention import Kind
 from podbay.store.records import SnapshotRecord
-from podbay.templates.catalog import Template
 
 routes: Routes[State, Request] = Routes()
 
@@ -83,47 +79,3 @@ async def listing(state: State, request: Request) -> Response:
         and (wanted.name is None or views.template(wanted.name) == each.name)
     ]
     return wanted.reply(found, lambda each: (each.created_at, each.id), _view)
-
-
-@routes.on("DELETE /templates/(?P<name>.+)")
-async def delete(state: State, request: Request) -> Response:
-    fleet, name = state.context.fleet, views.template(request.path_params["name"])
-    if fleet.catalog.knows(name):
-        raise InvalidRequest(f"{name} is built in")
-    fleet.remove_snapshot(fleet.snapshots.get(tenant(request), name))
-    return no_content()
-
-
-@routes.on("GET /templates/aliases/(?P<name>.+)")
-async def exists(state: State, request: Request) -> Response:
-    fleet, name = state.context.fleet, views.template(request.path_params["name"])
-    if not fleet.catalog.knows(name):
-        fleet.snapshots.get(tenant(request), name)
-    return reply({"templateID": name, "public": False})
-
-
-def _template(template: Template) -> views.Json:
-    built = timestamp(template.created_at or 0)
-    return {
-        "templateID": template.name,
-        "buildID": str(uuid.uuid5(uuid.NAMESPACE_OID, template.digest or template.name)),
-        "aliases": [template.name],
-        "names": [template.name],
-        "cpuCount": Shape.vcpu,
-        "memoryMB": Shape.memory_mib,
-        "diskSizeMB": Shape.disk_mib,
-        "public": False,
-        "createdAt": built,
-        "updatedAt": built,
-        "createdBy": None,
-        "lastSpawnedAt": None,
-        "spawnCount": 0,
-        "buildCount": int(template.digest is not None),
-        "buildStatus": "ready" if template.digest else "waiting",
-        "envdVersion": views.ENVD_VERSION,
-    }
-
-
-@routes.on("GET (/v2)?/templates")
-async def templates(state: State, request: Request) -> Response:
-    return reply([_template(each) for each in state.context.fleet.catalog.templates()])

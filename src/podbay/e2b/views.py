@@ -16,9 +16,13 @@ from podbay.e2b.messages import Message
 from podbay.e2b.network import as_rules
 from podbay.e2b.state import ENVD, State
 from podbay.sandboxes.sandbox import Sandbox
+from podbay.store.templates import BuildRecord
+from podbay.templates.images import Config
+from podbay.templates.names import LATEST
 
 # Clients turn features on by this number, and it turns on all of them.
 ENVD_VERSION = "0.6.4"
+DEFAULT_USER = "user"
 _NEVER = 253370764800
 
 R = TypeVar("R")
@@ -44,8 +48,25 @@ class Paged(Message):
 
 
 def template(reference: str) -> str:
-    """Podbay's only tag is what E2B calls `default`, and both may go unsaid."""
+    """Podbay's `latest` is what E2B calls `default`, and both may go unsaid."""
     return reference.removesuffix(":latest").removesuffix(":default")
+
+
+def own_tag(tag: str) -> str:
+    return LATEST if tag == "default" else tag
+
+
+def their_tag(tag: str) -> str:
+    return "default" if tag == LATEST else tag
+
+
+def build_status(record: BuildRecord) -> str:
+    return "error" if record.state == "failed" else record.state
+
+
+def default_user(config: Config) -> str:
+    """Only what stems from a built-in template is known to have E2B's usual account."""
+    return config.user or (DEFAULT_USER if config.recipe else "root")
 
 
 def metadata(sandbox: Sandbox) -> dict[str, str]:
@@ -53,7 +74,7 @@ def metadata(sandbox: Sandbox) -> dict[str, str]:
 
 
 def _identity(state: State, sandbox: Sandbox) -> Json:
-    name = template(sandbox.record.template)
+    name = sandbox.record.template.partition(":")[0]
     fields = {"templateID": name, "alias": name, "sandboxID": ingress.label(sandbox.id)}
     fields |= {"clientID": sandbox.record.node, "envdVersion": ENVD_VERSION}
     return fields | ({"domain": state.context.domain} if state.context.domain else {})

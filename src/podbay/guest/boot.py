@@ -9,7 +9,7 @@ import struct
 from contextlib import suppress
 
 from podbay import linux
-from podbay.guest import cgroups, disk, identity
+from podbay.guest import cgroups, disk, identity, layers
 from podbay.guest.link import Stream
 from podbay.linux import MS_NODEV, MS_NOSUID, libc, mount, write_file
 from podbay.wire import Json
@@ -111,14 +111,14 @@ def _offer_container_stores() -> None:
 
 def _enter_root() -> bool:
     """Make the sandbox's own disk, laid over the template's image, the root. Returns whether the disk is new."""
-    _mount("/dev/vda", "/image", "erofs", linux.MS_RDONLY)
+    lower = layers.mount_image("/image")
     disk.attach()
     _mount(disk.DEVICE, "/disk", "ext4", linux.MS_NOATIME, "noinit_itable")
     first_boot = not os.path.exists("/disk/files")
     for folder in ("/disk/files", "/disk/work"):
         os.makedirs(folder, exist_ok=True)
-    layers = "lowerdir=/image,upperdir=/disk/files,workdir=/disk/work,redirect_dir=on,xino=on"
-    _mount("overlay", "/merged", "overlay", linux.MS_NOATIME, layers)
+    options = f"lowerdir={lower},upperdir=/disk/files,workdir=/disk/work,redirect_dir=on,xino=on"
+    _mount("overlay", "/merged", "overlay", linux.MS_NOATIME, options)
     _offer_container_stores()
     hidden["disk"] = os.open("/disk", os.O_RDONLY)
     hidden["image"] = os.open("/image", os.O_RDONLY)

@@ -10,7 +10,7 @@ import time
 from contextlib import closing, suppress
 
 from podbay import wire
-from podbay.guest import cgroups, users
+from podbay.guest import archives, cgroups, users
 from podbay.guest.link import Closed, Stream
 from podbay.guest.spawn import locate, spawn
 from podbay.guest.stdio import Stdio
@@ -20,6 +20,7 @@ _NOT_RUNNABLE = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno
 _STRAGGLERS = 0.2
 
 _defaults = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+_template_env: dict[str, str] = {}
 # A command stays here while any of its processes lives, so that a kill also reaches those left in the background.
 _commands: dict[str, Command] = {}
 
@@ -34,7 +35,9 @@ class Command:
         argv = request["command"]
         if isinstance(argv, str):
             argv = ["/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh", "-c", argv]
-        variables = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name, **_defaults}
+        elif request.get("stand_in") and not os.path.exists(argv[0]):
+            argv = [request["stand_in"], *argv[1:]]
+        variables = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name, **_defaults, **_template_env}
         if self.stdio.terminal is not None:
             variables["TERM"] = "xterm-256color"
         variables |= request["env"]
@@ -47,14 +50,18 @@ class Command:
             self.stdio.handed_over()
         return self.pid
 
-    def finish(self, pid: int, timeout: float | None) -> Json:
+    def finish(self, pid: int, timeout: float | None, lasting: bool) -> Json:
+        """A `lasting` command runs on when its stream is closed."""
         exited, timed_out = os.pidfd_open(pid), False
         try:
             if not self.stdio.relay(exited, timeout and time.monotonic() + timeout):
                 timed_out = True
                 self.kill()
         except BaseException:
-            self.kill()
+            if lasting:
+                self.stdio.discard()
+            else:
+                self.kill()
             raise
         finally:
             os.close(exited)
@@ -82,8 +89,8 @@ class Command:
 
 
 def run(stream: Stream, request: Json) -> Json | None:
-    user = users.find(request.get("user"))
-    cwd = user.resolve(request["cwd"]) if request.get("cwd") else user.home
+    user = users.asking(request.get("user"))
+    cwd = user.resolve(request.get("cwd") or "")
     if not request.get("cwd") and not os.path.isdir(cwd):
         cwd = "/"
     with closing(Stdio(stream, user, stdin=request.get("stdin", False), size=request.get("pty"))) as stdio:
@@ -95,7 +102,11 @@ def run(stream: Stream, request: Json) -> Json | None:
                 return _not_started(stream, error, user, cwd)
             with suppress(Closed):  # the relay sees it too, and cleans up
                 stream.note({"pid": pid, "cwd": cwd})
-            stream.end(command.finish(pid, request.get("timeout")))
+            try:
+                stream.end(command.finish(pid, request.get("timeout"), request.get("lasting", False)))
+            except Closed:
+                if not request.get("lasting"):
+                    raise
             stdio.discard()
             return None
         finally:
@@ -118,8 +129,14 @@ def _not_started(stream: Stream, error: OSError, user: users.User, cwd: str) -> 
 
 
 def configure(stream: Stream, request: Json) -> Json:
-    """Set variables for every command, which then need not travel with each."""
-    _defaults.update(request["env"])
+    """Set what holds for every command, and then need not travel with each. A template's comes once, after a boot."""
+    _defaults.update(request.get("env", ()))
+    if "template_env" in request:
+        _template_env.update(request["template_env"])
+        archives.fill_run()
+    users.template.update(request.get("template", ()))
+    if request.get("sync"):
+        os.sync()
     return {}
 
 

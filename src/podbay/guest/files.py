@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
 import shutil
@@ -14,34 +13,23 @@ from podbay import wire
 from podbay.guest import users
 from podbay.guest.entries import Entries, replace_metadata
 from podbay.guest.link import Operation, Stream
-from podbay.linux import check, libc
 from podbay.wire import Json
 
 TEMPORARY_PREFIX = ".podbay-"
-_CAPABILITY_VERSION = 0x20080522
 
 
 def on_path(operation: Callable[[Stream, str, Json], Json]) -> Operation:
-    """Act as the request's user, on its resolved paths. If `privileged`, no file's mode stands in its way."""
+    """Act as the request's user, on its resolved paths. One that is `privileged`, or names none, has root's rights."""
 
     def perform(stream: Stream, request: Json) -> Json:
-        user = users.find(request.get("user"))
+        user, privileged = users.asking(request.get("user")), bool(request.get("privileged"))
+        request["unhindered"] = privileged or not request.get("user")
         if "target" in request:
-            request["target"] = user.resolve(request["target"])
-        with users.acting_as(user):
-            if request.get("privileged") and user.uid:
-                _regain_rights()
-            return operation(stream, user.resolve(request["path"]), request)
+            request["target"] = user.resolve(request["target"], from_home=privileged)
+        with users.acting_as(user, privileged=request["unhindered"]):
+            return operation(stream, user.resolve(request["path"], from_home=privileged), request)
 
     return perform
-
-
-def _regain_rights() -> None:
-    """Taking on a user's ids for files has cleared this thread's rights over them. Make them effective again."""
-    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
-    check(libc.capget(header, sets), "capget")
-    sets[0], sets[3] = sets[1], sets[4]
-    check(libc.capset(header, sets), "capset")
 
 
 @contextmanager
@@ -108,7 +96,7 @@ def write(stream: Stream, path: str, request: Json) -> Json:
         if request.get("parents", True):
             _make_parents(path)
     try:
-        if request.get("append") or (old and not _replaceable(path, old, bool(request.get("privileged")))):
+        if request.get("append") or (old and not _replaceable(path, old, request["unhindered"])):
             with _opened(
                 path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if request.get("append") else os.O_TRUNC)
             ) as file:

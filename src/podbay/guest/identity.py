@@ -34,6 +34,9 @@ def prepare(first_boot: bool) -> None:
         with suppress(FileNotFoundError):
             os.unlink(path)
         linux.write_file(path, text)
+    if first_boot and not os.path.lexists("/tmp"):
+        os.mkdir("/tmp")
+        os.chmod("/tmp", 0o1777)
     socket.sethostname(_BLANK_NAME)
     with suppress(OSError, ValueError), open("/etc/hostname") as name:
         socket.sethostname(name.read(64).strip() or _BLANK_NAME)

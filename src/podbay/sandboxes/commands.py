@@ -38,6 +38,8 @@ class Command:
     stdin: bool = False
     pty: tuple[int, int] | None = None
     tag: str | None = None
+    stand_in: str | None = None
+    """A program to run if the one that is named is missing."""
 
 
 class Commands:
@@ -81,7 +83,7 @@ class Commands:
             sandbox_id=self._sandbox.id,
             stream=stream.number,
             command=command.command,
-            user=command.user or "root",
+            user=command.user or self._sandbox.config.user or "root",
             cwd=None,
             tag=command.tag,
             stdin=stdin,

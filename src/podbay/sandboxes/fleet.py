@@ -126,6 +126,7 @@ class Fleet:
         snapshots = self.snapshots.ledger.count(tenant, Kind.MANUAL)
         volumes = self.volumes.usage(tenant)
         stored = {"snapshots": snapshots, "volumes": volumes.volumes, "volume_mib": volumes.size_mib}
+        stored["templates"] = len(self.catalog.releases.names(tenant))
         return self.capacity.usage(tenant) | stored | {"secrets": self.network.count_secrets(tenant)}
 
     def by_id(self, sandbox_id: str) -> Sandbox:
@@ -146,11 +147,11 @@ class Fleet:
         return self._sandboxes[found[0].id]
 
     def is_ready(self, order: Order) -> bool:
-        return self._as_snapshot(order) is not None or self.catalog.is_ready(order.template, order.shape)
+        return self._as_snapshot(order) is not None or self.catalog.is_ready(order.template, order.shape, order.tenant)
 
     def _as_snapshot(self, order: Order) -> SnapshotRecord | None:
         reference = order.template.removesuffix(":latest")
-        if self.catalog.knows(order.template) or not self.snapshots.ledger.find(order.tenant, reference):
+        if self.catalog.knows(order.template, order.tenant) or not self.snapshots.ledger.find(order.tenant, reference):
             return None
         return self.snapshots.get(order.tenant, reference)
 
@@ -166,7 +167,7 @@ class Fleet:
             return self._made(sandbox, "create", started)
         self.capacity.require_possible(order.shape)
         async with self.capacity.admit(Claim(order.tenant, order.shape)):
-            origin = await self.catalog.origin(order.template, order.shape)
+            origin = await self.catalog.origin(order.template, order.shape, order.tenant)
             fresh = await self.pool.take(origin)
         machine = {"runtime": origin.driver.name, "kit": origin.driver.tools, "base": origin.saved.name}
         record = _record(

@@ -143,7 +143,9 @@ class Interpreter:
 
     async def _start(self) -> None:
         """It has been killed, or the sandbox has booted afresh."""
-        process = await self._sandbox.commands.start(Command(START, timeout=_START_SECONDS, tag="interpreter"))
+        process = await self._sandbox.commands.start(
+            Command(START, user="root", timeout=_START_SECONDS, tag="interpreter")
+        )
         async for _ in process.output():
             pass
         if not process.record.ending or process.record.ending["exit_code"]:

@@ -17,6 +17,7 @@ from podbay.snapshots import transfer
 from podbay.snapshots.formats import About
 from podbay.snapshots.retention import Kind
 from podbay.store.records import SnapshotRecord
+from podbay.templates import names
 
 
 async def export(host: Host, snapshot: SnapshotRecord) -> AsyncGenerator[bytes]:
@@ -47,7 +48,7 @@ async def receive(host: Host, tenant: str, sandbox_id: str, source: AsyncIterabl
         host.capacity.require_possible(about.shape)
         await _keep_image(host, about, folder / "image")
         # The memory is stored as its difference from a boot of the same image here, like any other.
-        origin = await host.catalog.origin(revival.pinned(about.template, about.template_digest), about.shape)
+        origin = await host.catalog.plain_origin(revival.pinned(about.template, about.template_digest), about.shape)
         about.base = origin.saved.name
         memory, files = disk.contents(folder / "memory", also=origin.saved / "memory"), disk.contents(folder / "disk")
         with closing(memory.file), closing(files.file):
@@ -63,5 +64,5 @@ async def _keep_image(host: Host, about: About, image: Path) -> None:
 
     about.template_digest = f"sha256:{await in_thread(builds.digest, image)}"
     await builds.once(host.catalog.image(about.template_digest).parent, build)
-    if not host.catalog.knows(about.template):
+    if not names.is_reference(about.template) or "@" in about.template:
         about.template = "base:latest"

@@ -7,7 +7,8 @@ import logging
 import os
 import shutil
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,6 +56,8 @@ class Pool:
         self._folder, self._settings, self._capacity = folder, settings, capacity
         self._shelves: dict[Origin, _Shelf] = {}
         self._wanted = asyncio.Event()
+        self.taking = Counter[str]()
+        """The digests of the images whose VMs are on their way to an owner."""
         # More restores at once than there are processors only make each of them late.
         self.restoring = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
 
@@ -69,7 +72,14 @@ class Pool:
         return shelf
 
     async def take(self, origin: Origin) -> Fresh:
-        shelf = self.want(origin)
+        self.taking[origin.digest] += 1
+        try:
+            return await self._take(origin)
+        finally:
+            self.taking -= Counter([origin.digest])
+
+    async def _take(self, origin: Origin) -> Fresh:
+        shelf = self.want(origin) if origin.stocked else _Shelf()
         while shelf.ready:
             fresh = shelf.ready.popleft()
             try:
@@ -101,9 +111,10 @@ class Pool:
         finally:
             await self.empty()
 
-    async def empty(self) -> None:
-        stock = [shelf.ready.pop() for shelf in self._shelves.values() for _ in range(len(shelf.ready))]
-        self._shelves.clear()
+    async def empty(self, digests: Collection[str] | None = None) -> None:
+        """Stop keeping VMs: any, or those of some images."""
+        shelves = [self._shelves.pop(each) for each in [*self._shelves] if digests is None or each.digest in digests]
+        stock = [shelf.ready.pop() for shelf in shelves for _ in range(len(shelf.ready))]
         await asyncio.gather(*map(self.discard, stock))
 
     async def _adjust(self) -> bool:
@@ -121,7 +132,10 @@ class Pool:
                 short.append(origin)
         if short:
             fresh = await self._start(short[0], for_stock=True)
-            self._shelves.setdefault(short[0], _Shelf()).ready.append(fresh)
+            if short[0] in self._shelves:
+                self._shelves[short[0]].ready.append(fresh)
+            else:
+                await self.discard(fresh)
         return bool(short)
 
     async def _start(self, origin: Origin, *, for_stock: bool) -> Fresh:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 
+from podbay.errors import InvalidRequest
 from podbay.linux import sync_path
 from podbay.machine import builds, cpu
 from podbay.machine.capture import Hold
@@ -21,7 +22,7 @@ from podbay.sandboxes.host import Host
 from podbay.snapshots.chunks import Corrupt
 from podbay.snapshots.formats import About
 from podbay.store.records import SandboxRecord, SnapshotRecord
-from podbay.templates import origins
+from podbay.templates import names, origins, starting
 from podbay.templates.origins import Origin
 
 # In a sandbox's folder: the memory that its VM maps, when that is not its template's.
@@ -180,9 +181,20 @@ async def _patch(
 
 async def boot(host: Host, template: str, shape: Shape, folder: Path) -> tuple[Vm, Origin]:
     """Boot the disk in `folder`. The VM that is returned is a restore of that boot, as every other is of some boot."""
-    origin = await host.catalog.origin(template, shape)
+    origin = await host.catalog.plain_origin(template, shape)
+    config = host.catalog.config_of(names.parse(template).name, origin.blueprint.image)
     booted = await Vm.boot(origin.driver, folder, origin.blueprint)
     async with booted.starting():
-        await origins.trust(booted, host.catalog.roots)
+        await origins.furnish(booted, config, host.catalog.roots)
     await booted.preserve(empty_mapped(folder))
     return await Vm.restore(origin.driver, folder, origin.blueprint, folder / MAPPED), origin
+
+
+async def restart_services(host: Host, record: SandboxRecord, vm: Vm, env: dict[str, str]) -> None:
+    """After a boot, start again what the template's saved machine had running. Nothing waits until it is ready."""
+    config = host.catalog.config_of(record.template.partition(":")[0], host.catalog.image(record.template_digest))
+    if (recipe := origins.recipe_of(config)) and recipe.start:
+        await starting.launch(vm, recipe.start, env, "root")
+    if config.start:
+        with suppress(InvalidRequest):  # its user is gone, and the sandbox is of use all the same
+            await starting.launch(vm, config.start.command, env)

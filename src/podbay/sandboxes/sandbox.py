@@ -32,6 +32,7 @@ from podbay.snapshots.formats import About
 from podbay.snapshots.retention import Kind
 from podbay.store.records import SandboxRecord, SnapshotRecord
 from podbay.templates import origins
+from podbay.templates.images import Config
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,11 @@ class Sandbox:
     @property
     def env(self) -> dict[str, str]:
         return self.record.env | self._host.network.placeholders(self.record)
+
+    @property
+    def config(self) -> Config:
+        """Its template's."""
+        return self._host.catalog.config(self.record.template_digest)
 
     @property
     def shape(self) -> Shape:
@@ -186,7 +192,7 @@ class Sandbox:
             library.require_free_name(self.tenant, name)
             if kind == Kind.MANUAL:
                 self._host.quotas.require(self.tenant, snapshots=library.ledger.count(self.tenant, kind) + 1)
-            if name and self._host.catalog.knows(name):
+            if name and self._host.catalog.knows(name, self.tenant):
                 raise Conflict(f"there is a template named {name!r}", field="name")
             if self.record.resume_from:
                 snapshot = library.copy(library.get(self.tenant, self.record.resume_from), self.id, kind, name)
@@ -311,7 +317,7 @@ class Sandbox:
                 if problem := await self._mount(vm, is_copy):
                     host.ledger.update_sandbox(self.record, notice=problem)
                 if about.roots != builds.fingerprint(host.catalog.roots):
-                    await origins.trust(vm, host.catalog.roots)
+                    await origins.trust(vm, host.catalog.roots, keep_own=bool(self.config.layered))
             return
         notice = self.record.notice
         if snapshot:
@@ -327,6 +333,7 @@ class Sandbox:
             await self._enter_service(
                 vm, notice, base=origin.saved.name, runtime=origin.driver.name, kit=origin.driver.tools
             )
+            await revival.restart_services(host, self.record, vm, self.env)
 
     async def _mount(self, vm: Vm, is_copy: bool) -> str | None:
         """A sandbox that has spoilt the place of a volume still has to wake, so its owner gets a notice instead."""

@@ -41,6 +41,7 @@ from podbay.store.blobs import FolderBlobs
 from podbay.store.database import Database
 from podbay.store.ledger import Ledger
 from podbay.store.snapshots import SnapshotLedger
+from podbay.store.templates import TemplateLedger
 from podbay.templates.catalog import Catalog
 
 log = logging.getLogger("podbay")
@@ -78,7 +79,8 @@ async def open_fleet(stack: AsyncExitStack, home: Path, settings: Settings, *, e
     rules, authority = settings.gateway.for_gateway(home), Authority.load_or_create(home / "authority.pem")
     vault = Vault(database, kept_secret(home / "secrets.key", os.urandom(32)))
     network = await stack.enter_async_context(Network(rules, authority, database, vault))
-    catalog = Catalog((home / "images").resolve(), settings, exposed, guest_roots(rules, authority))
+    roots = guest_roots(rules, authority)
+    catalog = Catalog((home / "images").resolve(), settings, exposed, roots, TemplateLedger(database))
     stack.push_async_callback(catalog.close)
     snapshots = Library(SnapshotLedger(database), FolderBlobs(home / "snapshots"), catalog.images, settings)
     fleet = Fleet(home / "sandboxes", settings, Ledger(database), catalog, network, snapshots)
@@ -132,7 +134,13 @@ async def _run(
 
         async with asyncio.TaskGroup() as group:
             serving = [group.create_task(http.serve([listener])) for http, listener in servers.items()]
-            chores = [fleet.pool.keep_stocked(), _stock_base(fleet), _every(1, tend), _every(10, tidy)]
+            chores = [
+                fleet.pool.keep_stocked(),
+                _stock_base(fleet),
+                gate.context.builder.keep(),
+                _every(1, tend),
+                _every(10, tidy),
+            ]
             chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy(), _every(1, keeper.relieve)]
             chores += [gate.context.deadlines.keep(), _every(metrics.INTERVAL, gate.context.metrics.collect)]
             tasks = [group.create_task(chore) for chore in chores]

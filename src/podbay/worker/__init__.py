@@ -1,0 +1,1 @@
+"""Performs a build's steps. It runs only inside a build's VM, with the kit's Python and tools."""
