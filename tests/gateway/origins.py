@@ -8,7 +8,6 @@ import subprocess
 from dataclasses import dataclass, field
 
 from podbay.verify import origins
-from podbay.verify.origins import serving as serving
 from tests.rig import PATIENCE
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.gateway.origins import Web, serving
+from podbay.verify.origins import Web, serving
 from tests.gateway.world import World
 from tests.rig import Server
 
