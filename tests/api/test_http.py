@@ -65,7 +65,7 @@ def test_every_route_needs_the_token(server):
     routes = anonymous.get("/openapi.json").json()["paths"]
     assert len(routes) > 20
     for path, methods in routes.items():
-        for method in methods if path != "/healthz" else ():
+        for method in methods if path not in ("/healthz", "/readyz") else ():
             for header in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
                 assert anonymous.request(method, path, headers=header).status_code == 401, (method, path)
 

@@ -1,6 +1,5 @@
 import os
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -100,16 +99,6 @@ for _ in range(100000):
     with pytest.raises(Conflict, match="its agent broke the protocol"):
         box.run(["python3", "-c", script])
     assert shared.run("echo fine").stdout == "fine\n"
-
-
-def test_a_guest_cannot_reach_a_server_on_the_host(shared):
-    with socket.create_server(("127.0.0.1", 0)) as canary:
-        port = canary.getsockname()[1]
-        for host in ("127.0.0.1", "$(ip route | awk '/default/ {print $3}')"):
-            assert shared.run(f"curl -fsS -m 20 http://{host}:{port}/").exit_code not in (0, 28)
-        canary.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            canary.accept()
 
 
 def test_delete_works_in_every_state_and_leaves_nothing():

@@ -5,7 +5,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from podbay import Sandbox
+from podbay import Sandbox, Volume
 from tests.kvm_host.host import KvmHost
 from tests.kvm_host.test_firecracker import SERVE, TOKEN
 
@@ -20,8 +20,9 @@ def test_what_was_acknowledged_outlasts_power_cuts(tmp_path):
             return Sandbox.connect(name, url=host.url, token=TOKEN)
 
         host.run(SERVE, check=True)
+        Volume.create("shared", url=host.url, token=TOKEN)
         for name in ("running", "suspended"):
-            Sandbox.create(name=name, url=host.url, token=TOKEN).start("cat", tag="echo")
+            Sandbox.create(name=name, volumes={"/v": "shared"}, url=host.url, token=TOKEN).start("cat", tag="echo")
         for cut in map(str, range(CUTS)):
             print(f"cut {cut}, at {time.strftime('%X')}")
             running, suspended = connect("running"), connect("suspended")
@@ -32,7 +33,7 @@ def test_what_was_acknowledged_outlasts_power_cuts(tmp_path):
             duration = time.monotonic() - started
             suspended.suspend()
             running.files.write("/acknowledged", cut)
-            running.run(f"printf {cut} > /synced; sync /synced /", check=True)
+            running.run(f"printf {cut} | tee /synced > /v/synced; sync /synced /v/synced /", check=True)
             unfinished = threads.submit(running.snapshot)
             time.sleep(dice.random() * duration)
             host.pull_plug()
@@ -43,7 +44,7 @@ def test_what_was_acknowledged_outlasts_power_cuts(tmp_path):
             running, suspended = connect("running"), connect("suspended")
             assert suspended.info().state == "suspended"
             assert suspended.files.read_text("/dev/shm/in-memory") == cut
-            assert [running.files.read_text(path) for path in ("/acknowledged", "/synced")] == [cut, cut]
+            assert [running.files.read_text(path) for path in ("/acknowledged", "/synced", "/v/synced")] == [cut] * 3
             assert "processes are gone" in running.info().notice
             assert running.processes() == []
             if running.snapshots()[0].id != snapshot.id:  # one that was recorded is whole, acknowledged or not

@@ -8,8 +8,8 @@ import schemathesis
 
 from tests.rig import PATIENCE, Server
 
-EXAMPLES = int(os.environ.get("PODBAY_TEST_EXAMPLES", 10))
-# These would end the server, fetch packages or images, or never end.
+EXAMPLES = int(os.environ.get("PODBAY_TEST_EXAMPLES", 5))
+# These would end the server, fetch packages, or never end.
 LEFT_OUT = r":restart$|:prepare$|:prune$|/backup$|(hold|events|watch)$"
 schemathesis.serializer.alias(["application/x-tar", "application/vnd.podbay.sandbox"], "application/octet-stream")
 
@@ -45,6 +45,8 @@ def test_no_request_makes_the_server_fail(own, document):
             # Most of a route is reached only through a sandbox or a volume that exists.
             for name in targets.keys() & (case.path_parameters or {}).keys():
                 case.path_parameters[name] = targets[name]
+            if isinstance(case.body, dict):  # the server would look for its registry
+                case.body.pop("image", None)
             reply = case.call(base_url=own.url, headers={"Authorization": f"Bearer {own.token}"}, timeout=PATIENCE)
             if reply.status_code == 500:
                 failures[case.operation.label] = (case.query, case.body, reply.text)

@@ -8,12 +8,13 @@ from typing_extensions import TypedDict
 
 from podbay.api.context import context, tenant
 from podbay.api.fields import Time, timestamp
-from podbay.api.responses import Ok, reply
-from podbay.sandboxes import storage
+from podbay.api.responses import Ok, Streamed, documented, reply
+from podbay.sandboxes import backup, storage
 from podbay.sandboxes.lifecycle import LIVE
 
 router = APIRouter(tags=["server"])
 
+_ZSTD = "application/zstd"
 _VERSION, _STARTED = version("podbay"), time.time()
 
 
@@ -38,6 +39,12 @@ async def restart_server(request: Request) -> Response:
     """Start again with the installed release and today's settings. Sandboxes keep running, and the port stays open."""
     context(request).restart()
     return reply(Ok(ok=True), 202)
+
+
+@router.get("/v1/backup", response_class=Response, responses=documented(_ZSTD, "For `podbay restore`"))
+async def back_up(request: Request) -> Response:
+    """All that the server keeps, its token and the key to its secrets included."""
+    return Streamed(backup.stream(context(request).fleet), _ZSTD)
 
 
 @router.get("/v1/storage", response_model=storage.Usage)

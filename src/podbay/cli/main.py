@@ -55,6 +55,8 @@ COMMANDS = {
     "stop": ("server.stop", "suspend the local server's sandboxes, and end it"),
     "restart": ("server.restart", "take up a new release or new settings, while sandboxes keep running"),
     "env": ("server.env", "print the variables that point clients at the local server"),
+    "backup": ("server.backup", "write all that the server keeps to one file"),
+    "restore": ("server.restore", "fill an empty state folder from a backup"),
     "df": ("storage.df", "show what takes disk space"),
     "prune": ("storage.prune", "free the disk space that nothing needs"),
     "verify": ("verify.verify", "check that this installation's guards hold, in real sandboxes"),

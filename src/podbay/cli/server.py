@@ -16,7 +16,7 @@ from podbay import home as state
 from podbay import prerequisites
 from podbay.cli import options
 from podbay.cli.options import Perform
-from podbay.client import local, progress
+from podbay.client import local, progress, transfer
 from podbay.client.api import Api
 from podbay.client.blocking import finish
 from podbay.client.transport import BLOCKING
@@ -64,6 +64,30 @@ def restart(parser: ArgumentParser) -> Perform:
                     return options.note(f"release {now['version']} is running")
             time.sleep(0.05)
         raise ServiceUnavailable("the server did not come back; its log says why. Its sandboxes are still running")
+
+    return perform
+
+
+def backup(parser: ArgumentParser) -> Perform:
+    parser.add_argument("file", help="such as podbay.tar.zst")
+
+    def perform(arguments: Namespace) -> None:
+        options.note("taking snapshots and writing the backup")
+        finish(transfer.save(Api(BLOCKING), "/v1/backup", arguments.file))
+        options.note(f"{arguments.file} holds the server's token and secrets; keep it private")
+
+    return perform
+
+
+def restore(parser: ArgumentParser) -> Perform:
+    parser.add_argument("file", help="from `podbay backup`")
+
+    def perform(arguments: Namespace) -> None:
+        prerequisites.require_linux()
+        from podbay.server.restore import restore
+
+        restore(Path(arguments.file), Path(state.locate()))
+        options.note(f"restored into {state.locate()}; each sandbox wakes when it is next used")
 
     return perform
 

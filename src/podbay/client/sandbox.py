@@ -277,7 +277,7 @@ class AsyncSandbox(Resource):
 
     async def export(self, path: LocalPath) -> None:
         """Write it to one file, for `load` on any server. Its network rules and secrets are not in that."""
-        await transfer.export(self._api, self._path, path)
+        await transfer.save(self._api, f"{self._path}/export", path)
 
     @classmethod
     @opening

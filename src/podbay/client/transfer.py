@@ -1,4 +1,4 @@
-"""A sandbox to a file and back."""
+"""A sandbox or a backup to a private file, and a sandbox back."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from podbay.client.files import LocalPath, local_errors
 from podbay.errors import ServiceUnavailable
 
 
-async def export(api: Api, sandbox_path: str, target: LocalPath) -> None:
+async def save(api: Api, path: str, target: LocalPath) -> None:
     from pathlib import Path
 
     from podbay.client import archive
 
-    with local_errors(), closing(await api.open("GET", f"{sandbox_path}/export")) as reply:
+    with local_errors(), closing(await api.open("GET", path)) as reply:
         try:
             await api.transport.consume(reply, lambda pull: archive.deliver(pull, Path(target), 0o600))
         except ConnectionError:
-            raise ServiceUnavailable("the export broke off") from None
+            raise ServiceUnavailable("the download broke off") from None
 
 
 async def load(api: Api, source: LocalPath, name: str | None) -> Json:

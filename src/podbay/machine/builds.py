@@ -80,11 +80,15 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _publish(folder: Path, target: Path) -> None:
+def sync_file_system(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         check(libc.syncfs(descriptor), str(folder))
     finally:
         os.close(descriptor)
+
+
+def _publish(folder: Path, target: Path) -> None:
+    sync_file_system(folder)
     folder.rename(target)
     sync_path(target.parent)

@@ -121,20 +121,36 @@ def _require_quiet(fleet: Fleet) -> None:
         raise Conflict("a template is being prepared or a sandbox imported; prune when that has finished")
 
 
+def _in_use(fleet: Fleet) -> set[str]:
+    names = _held(fleet)
+    for release in TemplateLedger(fleet.ledger.database).releases():
+        names |= {release.digest.removeprefix("sha256:"), release.machine}
+    for origin in fleet.catalog.in_use():
+        names |= {origin.saved.name, origin.blueprint.image.parent.name, origin.blueprint.initramfs.parent.name}
+        names.add(origin.driver.jail.kit.id)
+    return names
+
+
+def _built(fleet: Fleet) -> list[Path]:
+    kinds = ("kits", "roots", "machines", "agents", "probes", "workers")
+    return [path for kind in kinds for path in (fleet.catalog.images / kind).glob("[0-9a-f]*")]
+
+
+def images_in_use(fleet: Fleet) -> list[Path]:
+    """With the links by which they are found, and the releases of Firecracker."""
+    names = _in_use(fleet)
+    return [path for path in _built(fleet) if path.resolve().name in names] + [
+        *fleet.catalog.images.glob("firecracker/[!.]*")
+    ]
+
+
 async def prune(fleet: Fleet) -> None:
     await fleet.tidy()
     _require_quiet(fleet)
     await collect(fleet, unused_since=time.time(), spare_since=time.time())
     _require_quiet(fleet)
     # As in `collect`, nothing is awaited until the last rename.
-    needed = _held(fleet) | {path.resolve().name for path in fleet.catalog.images.glob("*/current-*")}
-    for release in TemplateLedger(fleet.ledger.database).releases():
-        needed |= {release.digest.removeprefix("sha256:"), release.machine}
-    for origin in fleet.catalog.in_use():
-        needed |= {origin.saved.name, origin.blueprint.image.parent.name, origin.blueprint.initramfs.parent.name}
-        needed.add(origin.driver.jail.kit.id)
-    kinds = ("kits", "roots", "machines", "agents", "probes", "workers")
-    found = [path for kind in kinds for path in (fleet.catalog.images / kind).glob("[0-9a-f]*")]
-    _set_aside(path for path in found if path.name not in needed and not path.is_symlink())
+    needed = _in_use(fleet) | {path.resolve().name for path in fleet.catalog.images.glob("*/current-*")}
+    _set_aside(path for path in _built(fleet) if path.name not in needed and not path.is_symlink())
     fleet.catalog.jobs.forget()
     await _sweep(fleet)

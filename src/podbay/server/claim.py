@@ -39,13 +39,21 @@ class Claim:
 
 
 @contextmanager
-def claim(home: Path, listen: str | None) -> Iterator[Claim]:
+def locked(home: Path) -> Iterator[int]:
     inherited = succession.take("lock")
     lock = inherited or os.open(state.lock_file(str(home)), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not inherited:
             _lock(lock, home)
             os.ftruncate(lock, 0)
+        yield lock
+    finally:
+        os.close(lock)
+
+
+@contextmanager
+def claim(home: Path, listen: str | None) -> Iterator[Claim]:
+    with locked(home) as lock:
         Path(state.stopped_file(str(home))).unlink(missing_ok=True)
         with _listen(home, listen) as listener:
             host, port = listener.getsockname()[:2]
@@ -57,8 +65,6 @@ def claim(home: Path, listen: str | None) -> Iterator[Claim]:
             if not token:
                 raise FailedPrecondition(f"{state.token_file(str(home))} is empty; remove it to get a new token")
             yield Claim(listener, f"http://{reachable}:{port}", token, not address.is_loopback, lock)
-    finally:
-        os.close(lock)
 
 
 def kept_secret(path: Path, fresh: bytes) -> bytes:

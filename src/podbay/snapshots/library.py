@@ -212,6 +212,10 @@ class Library:
             self.has_garbage = False
             await collector.collect(self.chunks, self._manifests())
 
+    def uncollected(self) -> asyncio.Lock:
+        """While this is held, packs are only added."""
+        return self._collecting
+
     async def _manifests(self) -> AsyncIterator[Manifest]:
         # Read with no wait between them: a snapshot that was borrowed and deleted in a gap would be in neither.
         manifests = [*self._borrowed.values(), *map(Manifest.from_json, self.every("manifest"))]

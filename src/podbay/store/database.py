@@ -68,6 +68,13 @@ class Database:
         with self._engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
+    async def copy_to(self, path: Path) -> None:
+        def copy() -> None:
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+
+        await asyncio.to_thread(copy)
+
     def close(self) -> None:
         self._connection.close()
         self._engine.dispose()
