@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 
 test: lint
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-install: $(INSTALLED)
 	$(BIN)/pytest -rP tests/install/first_use.py $(ARGS)

@@ -12,6 +12,13 @@ def pytest_sessionstart():
     prerequisites.ensure()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of a folder share servers, so they go to one worker, in order."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def server():
     with Server("[pool]\nsize = 2") as running:

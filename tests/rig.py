@@ -40,7 +40,16 @@ def until(condition, seconds=PATIENCE):
 def require_programs(**packages):
     """Install Debian packages, each given under the name of a program in it."""
     if lacking := [package for program, package in packages.items() if not shutil.which(program)]:
-        apt = [*["sudo"] * bool(os.geteuid()), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        # apt's own lock makes a second caller fail, not wait.
+        apt = [
+            *["sudo"] * bool(os.geteuid()),
+            "flock",
+            "/run/lock/podbay-tests-apt",
+            "env",
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "-qq",
+        ]
         subprocess.run([*apt, "update"], check=False)
         subprocess.run([*apt, "install", "-y", "--no-install-recommends", *lacking], check=True)
 
