@@ -64,6 +64,7 @@ def configure(home):
     authority = Authority.load_or_create(home / "forge-authority.pem")
     (home / "forge.crt").write_text(authority.certificate)
     config.write_text(CONFIG.format(host=HOST, ca_file=json.dumps(str(home / "forge.crt"))))
+    (home / "port").write_text("0")  # any that is free, so that your usual server keeps its own
     os.environ["PODBAY_HOME"] = str(home)
     for name in ("PODBAY_URL", "PODBAY_TOKEN"):
         os.environ.pop(name, None)
