@@ -5,11 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from podbay import Secret
+from tests.dashboard.person import press
 from tests.rig import until
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
 
 
 def test_the_list_follows_the_server_and_can_be_searched(page, server, shared):
@@ -195,7 +192,7 @@ def test_a_hidden_tab_holds_no_stream_and_catches_up_when_it_is_shown(page, shar
 
 def test_it_carries_on_when_the_server_comes_back(page, server, shared):
     process = shared.start("echo one; until test -e /tmp/back; do sleep 0.1; done; echo two")
-    page.visit("sandboxes", shared.id, f"commands?command={process.id}")
+    page.visit("sandboxes", shared.id, f"commands?show={process.id}")
     expect(page.locator(".xterm-rows")).to_have_text("one")
     server.kill_server()
     expect(page.get_by_text("Reconnecting")).to_be_visible()

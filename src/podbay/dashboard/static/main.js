@@ -6,6 +6,7 @@ import { button, empty } from "./controls.js";
 import { fill, h, live } from "./dom.js";
 import { Fleet } from "./fleet.js";
 import { icon } from "./icons.js";
+import { buildsPage } from "./pages/builds.js";
 import { sandboxPage } from "./pages/sandbox.js";
 import { sandboxesPage } from "./pages/sandboxes.js";
 import { signInPage } from "./pages/signin.js";
@@ -19,6 +20,7 @@ const SECTIONS = {
     page: (view) => (view.parts.length ? sandboxPage : sandboxesPage)(view),
   },
   templates: { name: "Templates", symbol: "layers", page: templatesPage },
+  builds: { name: "Builds", symbol: "list", page: buildsPage },
 };
 
 const app = document.getElementById("app");

@@ -11,6 +11,7 @@ const THEME = {
   ...{ brightRed: "#ff9194", brightGreen: "#82e6b5", brightYellow: "#f5d98f", brightBlue: "#94bfff" },
   ...{ brightMagenta: "#d9b9ff", brightCyan: "#8be0f0", black: "#2a2f3a", brightBlack: "#7b8496" },
 };
+const BACKLOG = 256 * 1024;
 const INPUT_PIECE = 32 * 1024;
 
 /** Fills `element`, which has to be on the page, and follows its size. */
@@ -44,27 +45,34 @@ export async function openScreen(element, signal, options) {
   return screen;
 }
 
+/** Resolves when the screen has taken in all that it was given. */
+const shown = (screen) => new Promise((resolve) => screen.write(new Uint8Array(), resolve));
+
+/** A function that writes. Awaiting it holds back the source, so a flood of output costs no memory here. */
+export function writer(screen) {
+  let backlog = 0;
+  return async (data) => {
+    screen.write(data);
+    if ((backlog += data.length) > BACKLOG) backlog = await shown(screen).then(() => 0);
+  };
+}
+
 /** Shows all that a command has printed, and follows it. `onLive` comes between the two. Resolves at its end. */
 export async function play(screen, { sandbox_id, process_id }, { fleet, signal }, onLive) {
   const path = at`/v1/sandboxes/${sandbox_id}/processes/${process_id}/events`;
-  // Waiting for the screen holds back the stream, so a flood of output costs no memory here.
-  const write = (data) => new Promise((resolve) => screen.write(data, resolve));
+  const write = writer(screen);
   const remark = (text) => write(`\r\n\x1b[0;2m[${plain(text)}]\x1b[0m\r\n`);
-  let after, written, ended;
-  let backlog = 0;
+  let after, ended;
   async function show(event) {
     after = event.eventId ?? after;
     if (event.type === "resync_required") await remark("some output is no longer kept");
-    if (event.data_base64) {
-      written = write(Uint8Array.from(atob(event.data_base64), (each) => each.charCodeAt(0)));
-      if ((backlog += event.data_base64.length) > 256 * 1024) backlog = await written.then(() => 0);
-    }
+    if (event.data_base64) await write(Uint8Array.from(atob(event.data_base64), (each) => each.charCodeAt(0)));
     return (ended = event.type === "process_exited");
   }
   try {
     await follow(path, signal, show, { query: { follow: false }, finite: true });
     if (ended || signal.aborted) return;
-    await written;
+    await shown(screen);
     onLive?.();
     await follow(path, signal, show, { after, ready: () => fleet.whenRunning(sandbox_id, signal) });
   } catch (error) {

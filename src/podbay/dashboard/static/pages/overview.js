@@ -6,7 +6,7 @@ import { h, live } from "../dom.js";
 import { ago, mebibytes, plain } from "../format.js";
 import { MEASURES, plot } from "../plots.js";
 import { poll } from "../watching.js";
-import { commandRow, commandItem } from "./commands.js";
+import { commandCells, commandItem, NEWEST } from "./commands.js";
 import { lineage } from "./lineage.js";
 import { blockedTable } from "./network.js";
 import { reach } from "./sandboxes.js";
@@ -33,10 +33,14 @@ export function overviewTab(view) {
     for (const each of plots) each.show(samples);
   });
 
-  const link = (item) => h("a", { href: at`#/sandboxes/${id}/commands?command=${item.id}` });
-  const commands = table(null, (item) => commandRow(item, link(item)), empty("list", "No commands yet"));
+  const link = (item) => h("a.name", { href: at`#/sandboxes/${id}/commands?show=${item.id}` });
+  const commands = table(
+    null,
+    (item) => h("tr.linked", commandCells(item, link(item))),
+    empty("list", "No commands yet"),
+  );
   poll(2000, signal, async () => {
-    commands.show((await list(`${path}/processes`, { all: true, newest: true }, signal, FEW)).map(commandItem));
+    commands.show((await list(`${path}/processes`, NEWEST, signal, FEW)).map(commandItem));
   });
 
   const about = h(".spread");

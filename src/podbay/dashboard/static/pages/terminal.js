@@ -7,8 +7,7 @@ import { complain } from "../notices.js";
 import { connectInput, openScreen, play } from "../screen.js";
 import { can } from "../session.js";
 
-export const SHELL_TAG = "dashboard-terminal";
-const LOGIN = ["/bin/sh", "-c", "test -x /bin/bash && exec /bin/bash -l; exec /bin/sh -l"];
+export const LOGIN = ["/bin/sh", "-c", "test -x /bin/bash && exec /bin/bash -l; exec /bin/sh -l"];
 
 export function terminalTab({ id, path, fleet, signal, sandbox }) {
   const pane = h("section.card.output.alone", { "aria-label": "Terminal" });
@@ -25,7 +24,7 @@ export function terminalTab({ id, path, fleet, signal, sandbox }) {
     const [holder, status, tools] = [h(".screen"), h("span.muted", "Starting…"), h(".tools")];
     fill(pane, h("header", status, tools), h(".console", holder));
     const screen = await openScreen(holder, until, { cursorBlink: true });
-    const order = { command: LOGIN, tag: SHELL_TAG, env: { TERM: "xterm-256color" } };
+    const order = { command: LOGIN, tag: "dashboard", env: { TERM: "xterm-256color" } };
     try {
       const shell =
         known ?? (await post(`${path}/commands`, { ...order, pty: { cols: screen.cols, rows: screen.rows } }));
