@@ -155,7 +155,8 @@ def test_rollback_and_fork_on_a_click(page, server):
 def test_a_blocked_request_is_allowed_from_the_audit(page, server, shared, site):
     Secret.set("kept", "a-real-value", hosts=["api.example.com"], url=server.url, token=server.token)
     host = f"pinned.example.com:{site}"
-    shared.set_network(allow=[f"GET {host}/open"], deny=["example.org"], secrets=["kept"])
+    headers = {"api.example.com": {"x-team": "kept"}}
+    shared.set_network(allow=[f"GET {host}/open"], deny=["example.org"], secrets=["kept"], headers=headers)
     page.visit("sandboxes", shared.id, "network")
     fetch = f"curl -s http://{host}/closed"
     assert "refused" in shared.run(f"{fetch}; getent hosts example.org").stdout
@@ -170,7 +171,9 @@ def test_a_blocked_request_is_allowed_from_the_audit(page, server, shared, site)
     press(page, f"Remove GET {host}/open")
     expect(page.get_by_label("Rules")).not_to_contain_text("/open")
     rules = {"allow": [f"GET {host}/closed"], "deny": ["example.org"], "network": "none", "secrets": ["kept"]}
-    assert shared.info().network == rules
+    assert server.http.get(f"/v1/sandboxes/{shared.id}/network").json() == rules | {
+        "headers": {"api.example.com": ["x-team"]}
+    }
 
 
 def test_a_hidden_tab_holds_no_stream_and_catches_up_when_it_is_shown(page, shared):

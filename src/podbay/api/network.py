@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -44,6 +45,12 @@ class Rules(Body):
             policy = gateway.Policy.from_space(self.network_policy)
         headers = {host: {name: [text] for name, text in own.items()} for host, own in (self.headers or {}).items()}
         return network.access(owner, policy, self.secrets or (), headers)
+
+
+class RuleChanges(Body):
+    add: Texts = Field([], description="Allow rules")
+    remove: Texts = Field([], description="Allow rules that it has")
+    network: Literal["public", "none"] | None = None
 
 
 class RuleSet(Body):
@@ -94,6 +101,21 @@ async def set_network(request: Request, sandbox: str, body: Rules) -> Response:
     fleet = context(request).fleet
     box = find(request, sandbox)
     await fleet.set_access(box, body.access(fleet.network, box.tenant))
+    return await get_network(request, box.id)
+
+
+@router.patch("/sandboxes/{sandbox}/network", response_model=Reach)
+async def change_network(request: Request, sandbox: str, body: RuleChanges) -> Response:
+    """Adds and removes allow rules in one step. Its other rules, its secrets and its headers stay."""
+    fleet, box = context(request).fleet, find(request, sandbox)
+    access, now = fleet.network.access_of(box.record), views.access(box.record)
+    removed = [str(rule) for rule in fleet.network.policy(box.tenant, body.remove, (), None).allow]
+    for rule in removed:
+        if rule not in now["allow"]:
+            raise InvalidRequest(f"the sandbox has no allow rule {rule!r}", field="remove")
+    allow = [*(rule for rule in now["allow"] if rule not in removed), *body.add]
+    policy = fleet.network.policy(box.tenant, allow, now["deny"], body.network or now["network"])
+    await fleet.set_access(box, replace(access, policy=policy))
     return await get_network(request, box.id)
 
 

@@ -12,12 +12,20 @@ const select = (name, options, chosen) =>
     options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
   );
 
+/** What a create can name: the template with each of its tags. */
+export function references({ name, tags }) {
+  const others = Object.keys(tags).filter((tag) => tag !== "latest");
+  return [...(!others.length || "latest" in tags ? [name] : []), ...others.map((tag) => `${name}:${tag}`)];
+}
+
 export async function createSandbox(chosen = "base") {
   const [templates, snapshots, secrets] = await Promise.all(
     ["/v1/templates", "/v1/snapshots", "/v1/secrets"].map((path) => list(path)),
   );
   const sources = [
-    ...templates.map(({ name, prepared }) => [name, prepared ? name : `${name} (takes minutes to prepare)`]),
+    ...templates.flatMap((each) =>
+      references(each).map((name) => [name, each.prepared ? name : `${name} (takes minutes to prepare)`]),
+    ),
     ...snapshots.map(({ name }) => [name, `${name} (snapshot)`]),
   ];
   const sizes = (values, text) => [["", "Default"], ...values.map((each) => [each, text(each)])];

@@ -48,7 +48,7 @@ export function historyView({ path, query, toItem = (each) => each, wanted, sign
   const older = h("button.more", { hidden: true, onclick: () => hurry((most += PAGE)) }, "Show older");
   const hurry = poll(2000, signal, async () => {
     items = (await list(path, query, signal, most + 1)).map(toItem);
-    const linked = /^\w+$/.test(wanted ?? "") && get(`${path}/${wanted}`, {}, signal);
+    const linked = /^[\w-]+$/.test(wanted ?? "") && get(`${path}/${wanted}`, {}, signal);
     wanted = null;
     const first = linked ? toItem(await linked) : items[0];
     if (first && !selected) select(first);

@@ -1,6 +1,6 @@
 // A sandbox's rules, and the gateway's decisions as they are made.
 
-import { call, get } from "../api.js";
+import { call } from "../api.js";
 import { badge, button, card, choice, dialog, empty, field, table } from "../controls.js";
 import { h, live } from "../dom.js";
 import { ago, clock, plain } from "../format.js";
@@ -11,10 +11,8 @@ import { follow } from "../watching.js";
 const KEPT = 5000;
 const FAILURES = ["unresolved", "unreachable", "bad_certificate", "bad_response"];
 
-/** From the rules as they are now, since the server replaces them whole. */
-async function changeRules({ path, fleet, id }, change) {
-  const rules = await get(`${path}/network`);
-  await call("PUT", `${path}/network`, { json: { ...rules, ...change(rules) } });
+async function changeRules({ path, fleet, id }, changes) {
+  await call("PATCH", `${path}/network`, { json: changes });
   fleet.refresh(id);
 }
 
@@ -28,7 +26,7 @@ function allow(view, rule) {
     spellcheck: "false",
   });
   async function submit({ rule }) {
-    await changeRules(view, (rules) => ({ allow: [...new Set([...rules.allow, rule.trim()])] }));
+    await changeRules(view, { add: [rule.trim()] });
     notify(`Allowed ${plain(rule)}`);
   }
   const hint = "Such as example.com, GET example.com/path or tcp://example.com:22. The sandbox can send data to it.";
@@ -87,18 +85,8 @@ function rules(view, { allow, deny, network, secrets }) {
   const lines = [
     deny.map((rule) => line(badge("bad", "deny"), rule)),
     network === "public" &&
-      line(
-        badge("warn", "allow"),
-        "the public internet",
-        remove("the public internet", () => ({ network: "none" })),
-      ),
-    allow.map((rule) =>
-      line(
-        badge("good", "allow"),
-        rule,
-        remove(rule, (now) => ({ allow: now.allow.filter((each) => each !== rule) })),
-      ),
-    ),
+      line(badge("warn", "allow"), "the public internet", remove("the public internet", { network: "none" })),
+    allow.map((rule) => line(badge("good", "allow"), rule, remove(rule, { remove: [rule] }))),
     secrets.map((name) => line(badge("neutral", "secret"), name)),
   ]
     .flat()

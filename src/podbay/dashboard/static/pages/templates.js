@@ -6,13 +6,14 @@ import { fill, h } from "../dom.js";
 import { ago, bytes, plain, short, size } from "../format.js";
 import { events, poll } from "../watching.js";
 import { buildButton } from "./builds.js";
-import { createSandbox } from "./create.js";
+import { createSandbox, references } from "./create.js";
 import { moves } from "./moves.js";
 import { deleteButton } from "./snapshots.js";
 
 const start = (name) => button("New sandbox", { symbol: "plus" }, () => createSandbox(name));
 
-function templateRow({ name, prepared, ...template }, hurry) {
+function templateRow(template, hurry) {
+  const { name, prepared } = template;
   const status = h("small", plain(template.description));
   async function prepare() {
     try {
@@ -30,7 +31,7 @@ function templateRow({ name, prepared, ...template }, hurry) {
     dialog(`Delete ${plain(name)}?`, warning, { verb: "Delete", kind: "danger", submit });
   }
   const tools = [
-    prepared ? start(name) : button("Prepare", { symbol: "play" }, prepare),
+    prepared ? start(references(template)[0]) : button("Prepare", { symbol: "play" }, prepare),
     !template.built_in &&
       button("Delete template", { symbol: "trash", kind: "quiet", bare: true, needs: "templates" }, remove),
   ];
