@@ -49,14 +49,20 @@ def test_a_sandbox_that_is_lent_is_never_deleted_and_keep_leaves_the_forks(serve
         server.connect(fork.id).delete()
 
 
-def test_a_main_sandbox_that_was_deleted_can_be_replaced(server, connect):
-    agent = connect("--metadata", "test=gone")
+def test_a_main_sandbox_that_was_deleted_can_be_replaced_and_its_volume_stays(server, connect):
+    server.http.post("/v1/volumes", json={"name": "for-mcp"}).raise_for_status()
+    agent = connect("--metadata", "test=gone", "--volume", "for-mcp:/out")
+    agent("write_file", path="/out/result", content="kept")
     agent("write_file", path="/old", content="")
     server.connect(marked(server, "gone")[0].id).delete()
     assert "there is no sandbox" in agent.refused("list_files")
     assert "delete_sandbox" in agent("list_sandboxes")
     agent("delete_sandbox", sandbox="main")
     assert "/old" not in agent("list_files", path="/")
+    assert "never rolled back: /out" in agent("list_sandboxes")
+    assert agent("read_file", path="/out/result") == "1\tkept"
+    agent("delete_sandbox", sandbox="main")
+    server.http.delete("/v1/volumes/for-mcp").raise_for_status()
 
 
 def test_a_signal_deletes_them_too(server):

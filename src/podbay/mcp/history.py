@@ -67,6 +67,7 @@ class History:
                 f"  network: {'; '.join(reach) or ('only the hosts of its secrets' if rules['secrets'] else 'none')}"
             )
             lines += [f"  denied: {rule}" for rule in rules["deny"]]
+            lines += [f"  volume, shared with forks and never rolled back: {m['path']}" for m in info.volume_mounts]
             lines += [f"  secret: {uses.get(secret, secret)}" for secret in rules["secrets"]]
         return listing(lines, self._budget)
 
