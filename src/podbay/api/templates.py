@@ -23,6 +23,7 @@ router = APIRouter(prefix="/v1/templates", tags=["templates"])
 class Template(TypedDict):
     name: str
     description: str
+    built_in: bool
     prepared: bool
     digest: str | None
     size_bytes: int | None
@@ -47,6 +48,7 @@ def _view(template: descriptions.Template) -> Template:
     return Template(
         name=template.name,
         description=template.description,
+        built_in=not template.releases,
         prepared=template.digest is not None,
         digest=template.digest,
         size_bytes=template.size_bytes,

@@ -71,16 +71,22 @@ def secret(parser: ArgumentParser) -> Perform:
 def policy(parser: ArgumentParser) -> Perform:
     actions = parser.add_subparsers(dest="action", required=True)
     setter = actions.add_parser("set", help="replace its rules, secrets and headers, on open connections too")
+    changer = actions.add_parser("change", help="add and remove allow rules, and keep all the rest")
     suggester = actions.add_parser("suggest", help="print the smallest allowlist that would have served")
-    for each in (setter, suggester):
+    for each in (setter, changer, suggester):
         options.add_sandbox(each)
     options.add_rules(setter)
+    for option in ("--add", "--remove"):
+        changer.add_argument(option, action="append", default=[], metavar="RULE")
     suggester.add_argument("--save", metavar="NAME", help="keep it, for use as --allow @NAME")
     suggester.add_argument("--allowed-only", action="store_true", help="leave out what was refused")
     options.add_json(suggester)
 
     def perform(arguments: Namespace) -> None:
         sandbox = Sandbox.connect(arguments.sandbox)
+        if arguments.action == "change":
+            sandbox.change_network(add=arguments.add, remove=arguments.remove)
+            return
         if arguments.action == "set":
             dropped = [name for name in sandbox.info().network["secrets"] if name not in arguments.secret]
             sandbox.set_network(**options.rules(arguments))

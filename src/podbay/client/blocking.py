@@ -270,6 +270,7 @@ class Sandbox(_Twin[AsyncSandbox]):
     fork = _giving(AsyncSandbox.fork, _sandboxes)
     load = staticmethod(_static(_Sandboxes.load, _sandbox))
     set_network = _plain(AsyncSandbox.set_network)
+    change_network = _plain(AsyncSandbox.change_network)
     audit = _plain(AsyncSandbox.audit)
     follow_audit = _yielding(AsyncSandbox.follow_audit)
     suggest_policy = _plain(AsyncSandbox.suggest_policy)

@@ -192,6 +192,10 @@ class AsyncSandbox(Resource):
         """Replace its rules, secrets and headers. When this returns they are enforced, on open connections too."""
         await self._api.call("PUT", f"{self._path}/network", network_rules(allow, deny, network, secrets, headers))
 
+    async def change_network(self, *, add: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
+        """Add and remove allow rules, and keep all the rest."""
+        await self._api.call("PATCH", f"{self._path}/network", {"add": listed(add), "remove": listed(remove)})
+
     async def audit(self, *, allowed: bool | None = None) -> builtins.list[Decision]:
         """The gateway's decisions, oldest first."""
         return [build(Decision, fields) for fields in await self._api.pages(f"{self._path}/audit", allowed=allowed)]
