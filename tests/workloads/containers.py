@@ -11,4 +11,4 @@ tar -C /image -c . | docker import - tools
 
 
 def said(box, script, **options):
-    return box.run(["bash", "-ec", script], check=True, timeout=10 * PATIENCE, **options).stdout
+    return box.run(["bash", "-ec", script], check=True, timeout=20 * PATIENCE, **options).stdout

@@ -25,7 +25,7 @@ _COMPOSE = {
 
 def test_docker_installed_in_base_works_and_trusts_the_gateway_as_the_docs_say(server, world):
     with server.create(network="public", snapshots="off") as box:
-        said(box, "apt-get update --error-on=any; apt-get install -y docker.io")
+        said(box, "apt-get update --error-on=any; apt-get install -y --no-install-recommends docker.io docker-cli")
         box.set_network(allow=[world.site])
         said(box, f"service docker start; until docker info; do sleep 1; done; {IMPORT}")
         assert said(box, "docker info -f '{{.Driver}}'") == "overlay2\n"

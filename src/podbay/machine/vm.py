@@ -13,6 +13,7 @@ from typing import Self
 
 from podbay import wire
 from podbay.errors import Conflict, OperationFailed, PodbayError, ServiceUnavailable
+from podbay.machine.cell import printable
 from podbay.machine.channel import Channel, outcome
 from podbay.machine.disk import copy_sparse, format_disk
 from podbay.machine.driver import MIB, Blueprint, Driver, Machine
@@ -102,12 +103,14 @@ class Vm:
         """Give the guest entropy and an identity that no other copy of it has."""
         await self.channel.call("identify", **identity(hostname))
 
-    async def exercise(self, command: str | list[str]) -> None:
-        """Run a command only for what it leaves in the caches."""
+    async def exercise(self, command: str | list[str], *, check: bool = False) -> None:
+        """Run a command only for what it leaves behind. With `check`, it has to succeed."""
+        tail = b""
         with await self.channel.open("run", id=os.urandom(8).hex(), command=command, env={}) as stream:
             while (frame := await stream.receive()).kind != wire.END:
-                pass
-            outcome(frame)
+                tail = (tail + frame.payload)[-500:] if frame.kind == wire.ERRORS else tail
+            if outcome(frame).get("code") != 0 and check:
+                raise OperationFailed(f"`{str(command)[:80]}` failed: {printable(tail)}")
 
     async def settle(self) -> None:
         """Let the agent finish with every earlier call, before its state is kept for later."""

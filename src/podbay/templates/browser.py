@@ -60,7 +60,7 @@ _DAEMON = scripts.daemon(
 
 _SETTLE = f"""
 used() {{ awk '/^usage_usec/ {{ print $2 }}' /sys/fs/cgroup/{BACKGROUND_CGROUP}/cpu.stat; }}
-for _ in $(seq 40); do before=$(used); sleep 1; [ $(($(used) - before)) -lt 100000 ] && break; done
+for _ in $(seq 40); do before=$(used); sleep 1; [ $(($(used) - before)) -lt 100000 ] && break; done; true
 """
 
 WARM_UP = (

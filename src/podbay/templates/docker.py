@@ -38,7 +38,7 @@ _DAEMON = scripts.daemon(
 
 WARM_UP = (
     "usermod -aG docker user",
-    "ln -s /run/podbay/bin/modprobe /usr/local/sbin",
+    "ln -sf /run/podbay/bin/modprobe /usr/local/sbin",
     scripts.install("/usr/local/sbin/runc", _RUNC),
     scripts.install(START, _DAEMON),
     START,
