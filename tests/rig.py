@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -82,6 +82,20 @@ def descendants(pid):
 def authority(images=IMAGES):
     """Saved machines trust one authority, so the state folders that share them share that too."""
     return Authority.load_or_create(images.with_name("authority.pem"))
+
+
+@contextmanager
+def borrowed_images():
+    """A folder of links to the shared images, for a server that prunes: it removes no link."""
+    images = Path(tempfile.mkdtemp(prefix="borrowed-", dir=IMAGES.parent))
+    try:
+        images.chmod(0o755)
+        for entry in IMAGES.glob("*/[!.]*"):
+            (images / entry.parent.name).mkdir(exist_ok=True)
+            (images / entry.relative_to(IMAGES)).symlink_to(entry)
+        yield images
+    finally:
+        shutil.rmtree(images)
 
 
 def catalog():

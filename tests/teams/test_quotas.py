@@ -1,5 +1,7 @@
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -114,3 +116,20 @@ def test_a_sandbox_that_takes_all_it_can_starves_no_other_tenant(team):
             assert calm.run("cat /note").stdout == str(turn)
         calm.rollback(calm.snapshot())
         assert len(greedy.processes()) == 3
+
+
+def test_a_sandbox_that_fills_the_hosts_disk_is_paused_and_the_others_work_on(server):
+    tight = Server("[pool]\nsize = 0\n[limits]\ndisk_reserve_mib = 1500\n[snapshots]\nevery = '1d'")
+    (tight.path / "sandboxes").mkdir()
+    mount = f'mount -t tmpfs -o size=2g none {tight.path}/sandboxes && exec "$@"'
+    tight.command = ["unshare", "--mount", "sh", "-c", mount, "sh", *tight.command]
+    with tight, tight.create() as calm, tight.create() as greedy:
+        with (ballast := Path(f"/proc/{tight.pid}/root{tight.path}/sandboxes/ballast")).open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, 600 << 20)
+        greedy.start("for n in $(seq 2000); do dd if=/dev/zero of=/hog$n bs=1M count=4 conv=fsync status=none; done")
+        until(lambda: greedy.info().state == "paused")
+        with pytest.raises(CapacityUnavailable, match="it is filling the host's disk"):
+            greedy.run("true")
+        assert calm.run("echo fine > /note; sync; cat /note").stdout == "fine\n"
+        ballast.unlink()
+        assert greedy.run("echo back").stdout == "back\n"

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
-from podbay.errors import Conflict, NotFound, PodbayError, ServiceUnavailable
+from podbay.errors import CapacityUnavailable, Conflict, NotFound, PodbayError, ServiceUnavailable
 from podbay.linux import sync_path
 from podbay.machine import builds
 from podbay.machine.channel import Channel
@@ -53,7 +53,7 @@ class Sandbox:
         self._host = host
         self._channel: Channel | None = None
         self._changing = asyncio.Lock()
-        self._leaving = False
+        self._leaving = self._wants_room = False
         self._settling: asyncio.Task[None] | None = None
 
     @property
@@ -155,8 +155,10 @@ class Sandbox:
             finally:
                 self._leaving = False
 
-    async def pause(self) -> None:
+    async def pause(self, *, until_room: bool = False) -> None:
+        """With `until_room`, nothing wakes it while the host is short of disk."""
         async with self._making("pause"):
+            self._wants_room |= until_room
             if self.vm and self.record.state == State.RUNNING:
                 await self.vm.freeze()
                 self._move("pause")
@@ -260,6 +262,9 @@ class Sandbox:
     async def _wake(self) -> None:
         if self.gone.is_set():
             raise ServiceUnavailable("the server is stopping")
+        if self._wants_room and (shortage := self._host.capacity.disk_shortage()):
+            raise CapacityUnavailable(f"the sandbox was paused, since it is filling the host's disk: {shortage}")
+        self._wants_room = False
         if self.vm and self.record.state in LIVE:
             await self.vm.thaw_if_frozen()
             if self.record.state == State.PAUSED:

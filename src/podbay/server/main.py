@@ -28,7 +28,7 @@ from podbay.errors import PodbayError
 from podbay.gateway import Authority, guest_roots
 from podbay.machine import runtimes
 from podbay.machine.driver import Shape
-from podbay.sandboxes import metrics
+from podbay.sandboxes import metrics, pressure
 from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.keeper import Keeper
 from podbay.sandboxes.network import Network
@@ -141,7 +141,13 @@ async def _run(
                 _every(1, tend),
                 _every(10, tidy),
             ]
-            chores += [fleet.boot_lost(), keeper.watch(), keeper.tidy(), _every(1, keeper.relieve)]
+            chores += [
+                fleet.boot_lost(),
+                keeper.watch(),
+                keeper.tidy(),
+                _every(1, keeper.relieve),
+                pressure.guard_disk(fleet),
+            ]
             chores += [gate.context.deadlines.keep(), _every(metrics.INTERVAL, gate.context.metrics.collect)]
             tasks = [group.create_task(chore) for chore in chores]
             gc.freeze()
