@@ -26,6 +26,7 @@ def test_the_demo(server):
     assert said.count(os.uname().release) == 1
 
 
+@pytest.mark.usefixtures("server")  # which has built the images
 def test_the_coding_agent_pushes_a_fix_with_a_token_that_it_never_sees():
     require_programs(git="git")
     with Home() as home:

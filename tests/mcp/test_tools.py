@@ -4,6 +4,8 @@ import base64
 import re
 from functools import partial
 
+import pytest
+
 from tests.rig import until
 
 
@@ -133,8 +135,13 @@ def test_a_failed_command_says_what_the_gateway_refused_once(agent):
     assert agent.run("false") == "[exit code 1]"
 
 
-def test_the_interpreter_keeps_variables_and_shows_plots(server, connect):
+@pytest.fixture
+def prepared(server):
+    """Outside the test, whose time limit a first build could use up."""
     assert server.cli("template", "prepare", "code-interpreter-v1").returncode == 0
+
+
+def test_the_interpreter_keeps_variables_and_shows_plots(prepared, connect):
     agent = connect("--template", "code-interpreter-v1", "--max-output", "2000")
     run = partial(agent, "run_code", timeout=600)
     assert run(code="x = 6; print('set')") == "set"
