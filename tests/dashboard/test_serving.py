@@ -1,5 +1,7 @@
 """The files, the tickets and the command, without a browser."""
 
+from pathlib import Path
+
 import httpx
 import pytest
 
@@ -62,11 +64,13 @@ def test_a_sandboxs_own_paths_are_not_taken_for_the_dashboards(server, shared):
 def test_the_command_opens_a_browser_and_keeps_the_local_server(home, tmp_path):
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened')
     browser.chmod(0o755)
-    home.env["BROWSER"] = str(browser)
+    home.env |= {"BROWSER": str(browser), "TMPDIR": str(tmp_path)}
     printed = home.cli("dashboard").stdout.decode()
     started = local.find(str(home.path))
     assert printed.startswith(f"{started.url}/dashboard/#") and started.token not in printed
-    for each in (printed, (tmp_path / "opened").read_text()):
+    page = Path((tmp_path / "opened").read_text().strip().removeprefix("file://"))
+    assert page.stat().st_mode & 0o077 == 0
+    for each in (printed, page.read_text().split('"')[3]):
         assert redeem(each).json() == {"token": started.token}
     assert (home.path / "keep-running").exists()
     home.cli("stop")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import html
 import os
 import sys
+import tempfile
 import webbrowser
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -36,6 +38,9 @@ def dashboard(parser: ArgumentParser) -> Perform:
         print(link(), flush=True)
         options.note("that link signs you in once, within two minutes")
         if not arguments.no_open and _has_browser():
-            webbrowser.open(link())
+            # Other users can read a browser's command line, so the ticket reaches it in a private file.
+            with tempfile.NamedTemporaryFile("w", prefix="podbay-", suffix=".html", delete=False) as page:
+                page.write(f'<meta http-equiv="refresh" content="0;url={html.escape(link())}">')
+            webbrowser.open(Path(page.name).as_uri())
 
     return perform
