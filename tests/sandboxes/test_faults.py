@@ -108,9 +108,12 @@ def test_delete_works_in_every_state_and_leaves_nothing():
             links = [os.readlink(path) for path in Path(f"/proc/{server.pid}/fd").iterdir() if path.exists()]
             unix = Path(f"/proc/{server.pid}/net/tcp").read_text()
             own = [link for link in links if not (link.startswith("socket:") and f" {link[8:-1]} " in unix)]
+            # The database opens a second connection at its first checkpoint, whenever that comes.
+            own = [link for link in own if "podbay.db" not in link]
             return len(own), len(descendants(server.pid)), [*(server.path / "sandboxes").iterdir()]
 
-        server.create().delete()
+        with server.create() as first:
+            first.audit()  # the gateway has started by now
         before = holdings()
         idle, busy, stopped, dead = boxes = [server.create() for _ in range(4)]
         pids = [server.vmm_pid(box.id) for box in boxes]

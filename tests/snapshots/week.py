@@ -8,7 +8,7 @@ import zstandard
 
 from podbay.machine.disk import extents
 from podbay.sandboxes.commands import Command
-from podbay.sandboxes.fleet import Order
+from podbay.sandboxes.orders import Order
 from podbay.server.main import open_fleet
 from podbay.settings import Settings
 from podbay.snapshots.retention import Kind

@@ -1,14 +1,10 @@
 """A server whose built images go when it does, for tests and benchmarks."""
 
 import json
-import shutil
-import subprocess
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 from podbay import Template
-from tests.rig import IMAGES, Server
+from tests.rig import Server, borrowed_images
 
 
 class Workbench(Server):
@@ -40,13 +36,5 @@ def workbench(config):
     with Server(config) as first:
         warmed = first.cli("template", "build", "warm", "-f", "-", input=b"FROM scratch\nRUN missing")
         assert b"status 127" in warmed.stderr, warmed.stderr.decode()
-    images = Path(tempfile.mkdtemp(prefix="built-", dir=IMAGES.parent))
-    try:
-        for kind in ("kits", "roots", "agents", "workers", "machines", "probes"):
-            (images / kind).mkdir()
-            for path in (IMAGES / kind).glob("[!.]*"):
-                subprocess.run(["cp", "-al", path, images / kind], check=True)
-        with Workbench(config, images=images) as server:
-            yield server
-    finally:
-        shutil.rmtree(images)
+    with borrowed_images() as images, Workbench(config, images=images) as server:
+        yield server

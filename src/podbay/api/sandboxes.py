@@ -16,8 +16,8 @@ from podbay.api.responses import EVENT_STREAM, Streamed, documented, event, repl
 from podbay.errors import FailedPrecondition, InvalidRequest, NotFound
 from podbay.machine.driver import Shape
 from podbay.sandboxes import mounts
-from podbay.sandboxes.fleet import Order, fit
 from podbay.sandboxes.lifecycle import State
+from podbay.sandboxes.orders import Order, fit
 
 router = APIRouter(prefix="/v1", tags=["sandboxes"])
 

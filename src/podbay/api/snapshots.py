@@ -17,7 +17,7 @@ from podbay.api.responses import Ok, Streamed, documented, ok, reply, takes
 from podbay.api.sandboxes import Name
 from podbay.errors import InvalidRequest
 from podbay.sandboxes import differences, migration
-from podbay.sandboxes.fleet import Order, operation_on
+from podbay.sandboxes.orders import Order, operation_on
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.snapshots.retention import Kind
 from podbay.store.records import SnapshotRecord

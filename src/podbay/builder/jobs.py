@@ -13,8 +13,9 @@ from podbay.builder.logs import Log
 from podbay.builder.workshop import Workshop, open_workshop
 from podbay.gateway import Reason
 from podbay.machine.driver import Shape
-from podbay.sandboxes.fleet import Fleet, Order
+from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.network import Access
+from podbay.sandboxes.orders import Order
 from podbay.store.templates import BuildRecord, CacheRecord
 from podbay.templates.cache import Cache
 

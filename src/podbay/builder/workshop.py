@@ -24,7 +24,8 @@ from podbay.errors import CapacityUnavailable, OperationFailed
 from podbay.machine.channel import Stream
 from podbay.machine.driver import MIB
 from podbay.machine.threads import in_thread
-from podbay.sandboxes.fleet import Fleet, Order
+from podbay.sandboxes.fleet import Fleet
+from podbay.sandboxes.orders import Order
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.templates import images
 from podbay.templates.images import Config, Stretch

@@ -25,7 +25,7 @@ from podbay.errors import Conflict, InvalidRequest, NotFound
 from podbay.machine.driver import Shape
 from podbay.sandboxes import mounts
 from podbay.sandboxes.deadlines import Action
-from podbay.sandboxes.fleet import Order
+from podbay.sandboxes.orders import Order
 from podbay.sandboxes.ports import Exposure
 from podbay.sandboxes.sandbox import Sandbox
 

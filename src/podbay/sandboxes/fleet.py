@@ -8,14 +8,13 @@ import logging
 import time
 from collections.abc import AsyncIterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from podbay.errors import Conflict, InvalidRequest, NotFound, OperationFailed, PodbayError
 from podbay.gateway import Secret
-from podbay.ids import ordered_id, random_id
+from podbay.ids import random_id
 from podbay.machine.driver import MIB, Shape
 from podbay.sandboxes import migration, recovery, revival
 from podbay.sandboxes.berth import Berth, berth
@@ -25,6 +24,7 @@ from podbay.sandboxes.history import explain
 from podbay.sandboxes.host import Host
 from podbay.sandboxes.lifecycle import LIVE, State
 from podbay.sandboxes.network import Access, Network
+from podbay.sandboxes.orders import Order, heirs_of, operation_on, record_for
 from podbay.sandboxes.pool import Pool
 from podbay.sandboxes.quotas import Quotas
 from podbay.sandboxes.sandbox import Sandbox
@@ -33,10 +33,9 @@ from podbay.snapshots.formats import About
 from podbay.snapshots.library import Library
 from podbay.snapshots.retention import Kind
 from podbay.store.ledger import Ledger
-from podbay.store.records import TENANT, Metadata, Mount, OperationRecord, SandboxRecord, SnapshotRecord
+from podbay.store.records import OperationRecord, SandboxRecord, SnapshotRecord
 from podbay.store.volumes import VolumeLedger, VolumeRecord
 from podbay.templates.catalog import Catalog
-from podbay.templates.origins import SMALLEST_DISK_MIB
 from podbay.volumes.registry import Volumes
 
 log = logging.getLogger(__name__)
@@ -48,50 +47,10 @@ _SUSPEND_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Order:
-    template: str = "base"
-    shape: Shape = field(default_factory=Shape)
-    name: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    metadata: Metadata = field(default_factory=dict)
-    ephemeral: bool = False
-    access: Access = field(default_factory=Access)
-    habits: dict[str, Any] = field(default_factory=dict)
-    tenant: str = TENANT
-    mounts: list[Mount] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Created:
     sandbox: Sandbox
     operation: OperationRecord
     pooled: bool
-
-
-def operation_on(record: SandboxRecord, verb: str, started: float) -> OperationRecord:
-    return OperationRecord(
-        ordered_id("op"), f"{verb}_sandbox", record.id, record.state, started, time.time(), record.tenant
-    )
-
-
-def fit(shape: Shape) -> Shape:
-    return replace(shape, disk_mib=max(shape.disk_mib, SMALLEST_DISK_MIB))
-
-
-def _record(sandbox_id: str, order: Order, state: str, **machine: Any) -> SandboxRecord:
-    now = time.time()
-    wishes = {
-        name: getattr(order, name) for name in ("name", "env", "metadata", "ephemeral", "habits", "tenant", "mounts")
-    }
-    columns = wishes | vars(order.shape) | order.access.as_columns() | machine
-    return SandboxRecord(id=sandbox_id, state=state, created_at=now, updated_at=now, **columns)
-
-
-def _heirs(parent: SandboxRecord, access: Access, count: int) -> dict[str, Order]:
-    order = Order(
-        access=access, **{name: getattr(parent, name) for name in ("env", "metadata", "habits", "tenant", "mounts")}
-    )
-    return {random_id("sbx"): order for _ in range(count)}
 
 
 class Fleet:
@@ -170,7 +129,7 @@ class Fleet:
             origin = await self.catalog.origin(order.template, order.shape, order.tenant)
             fresh = await self.pool.take(origin)
         machine = {"runtime": origin.driver.name, "kit": origin.driver.tools, "base": origin.saved.name}
-        record = _record(
+        record = record_for(
             fresh.id, order, State.RUNNING, template=origin.template, template_digest=origin.digest, **machine
         )
         operation = operation_on(record, "create", started)
@@ -208,7 +167,7 @@ class Fleet:
             raise NotFound(f"{snapshot.id} is a snapshot of another sandbox")
 
         def heirs() -> dict[str, Order]:
-            return _heirs(parent.record, self.network.access_of(parent.record), count)
+            return heirs_of(parent.record, self.network.access_of(parent.record), count)
 
         if snapshot:
             return await self._copy(snapshot, heirs())
@@ -242,7 +201,7 @@ class Fleet:
             raise InvalidRequest("a sandbox that starts from a snapshot has that snapshot's size", field="resources")
         machine = about.model_dump(include={"template", "template_digest", "runtime", "kit", "base"})
         records = [
-            _record(
+            record_for(
                 each,
                 replace(order, shape=about.shape, env=about.env | order.env),
                 State.CREATING,
