@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import podbay
-from tests.rig import require_programs
+from tests.rig import FIRECRACKER, require_programs
 
 NOBODY = 65534
 
@@ -19,6 +19,7 @@ def as_ordinary_user(home, *visible):
     require_programs(newuidmap="uidmap")
     for path in (home.path, *home.path.iterdir()):
         os.lchown(path, NOBODY, NOBODY)
+    visible += (Path(FIRECRACKER).parent,) if FIRECRACKER else ()
     paths = {
         Path(each).resolve()
         for each in (sys.base_prefix, sys.prefix, Path(podbay.__file__).parent, home.path, *visible)

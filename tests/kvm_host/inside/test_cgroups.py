@@ -11,7 +11,7 @@ import pytest
 from podbay import Conflict
 from podbay.machine.driver import MIB
 from tests.ordinary_user import NOBODY, as_ordinary_user
-from tests.rig import FIRECRACKER, IMAGES, Home, Server, until
+from tests.rig import IMAGES, Home, Server, until
 
 ROOT = Path("/sys/fs/cgroup")
 
@@ -72,7 +72,7 @@ def test_an_ordinary_user_uses_the_cgroup_that_systemd_marks_as_delegated(server
     for name in ("", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"):
         os.chown(group / name, NOBODY, NOBODY)
     own = Server("[pool]\nsize = 1")
-    as_ordinary_user(own, IMAGES, Path(FIRECRACKER).parent)
+    as_ordinary_user(own, IMAGES)
     with started_in(group, own):
         until(lambda: own.status()["pool_ready"])
         with own.create() as box:
