@@ -35,12 +35,12 @@ _QUOTED = st.builds("{0}{1}{0}".format, st.sampled_from(["", '"', "'"]), st.list
 def test_words_expand_as_in_bash(texts):
     script = "".join(f'word={text}; echo "$word"\n' for text in texts)
     expected = subprocess.check_output(["bash", "-c", script], env=VARIABLES, text=True).splitlines()
-    assert [words.expand(text, VARIABLES) for text in texts] == expected
+    assert [words.Expander()(text, VARIABLES) for text in texts] == expected
 
 
 @given(st.lists(st.text("ab '\"$\\", min_size=1), max_size=5))
 def test_quoted_words_come_back_as_they_were(given_words):
-    assert [words.expand(word, {}) for word in words.split(shlex.join(given_words))] == given_words
+    assert [words.Expander()(word, {}) for word in words.split(shlex.join(given_words))] == given_words
 
 
 _PIECES = [
@@ -75,7 +75,7 @@ def test_any_text_is_parsed_or_refused_and_line_ends_change_nothing(text):
 
     assert outcome(text := f"FROM a\n{text}") == outcome("\ufeff" + text.replace("\n", "\r\n"))
     with suppress(InvalidRequest):
-        assert isinstance(words.expand(text, VARIABLES), str)
+        assert isinstance(words.Expander()(text, VARIABLES), str)
 
 
 @pytest.mark.parametrize(
@@ -99,10 +99,23 @@ def test_what_is_unsupported_is_named_with_its_line(line, complaint):
         parse(f"FROM a AS first\nRUN a \\\n  b\n\n{line}")
 
 
+@pytest.mark.parametrize("text", ["$V$V", "${V//a/aa}", "${V##*b}a$V"])
+def test_variables_cannot_grow_without_end(text):
+    expand, value = words.Expander(), "a"
+    with pytest.raises(InvalidRequest, match="too much text"):
+        for _ in range(30):
+            value = expand(text, {"V": value})
+
+
+def test_wildcards_cannot_follow_links_without_end():
+    with pytest.raises(InvalidRequest, match="paths to look at"):
+        Context(Entry(str(number), "link", 0, ".") for number in range(1000)).matches("*/*/*/*")
+
+
 def test_another_escape_character():
     parsed = parse('# escape=`\nFROM a\nCOPY a\\b `\n  "c `"d"')
     found = words.split(parsed.stages[0].instructions[0].text, parsed.escape)
-    assert [words.expand(word, {}, parsed.escape) for word in found] == ["a\\b", 'c "d']
+    assert [words.Expander(parsed.escape)(word, {}) for word in found] == ["a\\b", 'c "d']
 
 
 @pytest.mark.parametrize(

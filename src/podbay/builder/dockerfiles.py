@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 
 from podbay.builder import instructions, sources, uploads
 from podbay.builder.jobs import Job
-from podbay.builder.stages import Stage
+from podbay.builder.stages import PATH, Stage
 from podbay.dockerfile import words
 from podbay.dockerfile.parser import Dockerfile, Instruction
 from podbay.errors import InvalidRequest
@@ -28,6 +30,7 @@ def find_target(dockerfile: Dockerfile, target: str | None) -> int:
 class Reading:
     def __init__(self, job: Job, dockerfile: Dockerfile, context: str | None, given: Mapping[str, str]) -> None:
         self._job, self._dockerfile, self._context, self._given = job, dockerfile, context, given
+        self._expand = words.Expander(dockerfile.escape)
         self._upload: uploads.Upload | None = None
         self._global = dict(_PREDEFINED)
         self._declared: set[str] = set()
@@ -44,15 +47,14 @@ class Reading:
             self._job.log.say(f"no ARG of the stages that were built takes {', '.join(unused)}")
         return stage
 
-    def _declare(self, instruction: Instruction, arguments: dict[str, str], env: Mapping[str, str]) -> None:
-        escape = self._dockerfile.escape
-        for word in words.split(instruction.text, escape):
+    def _declare(self, instruction: Instruction, arguments: dict[str, str], env: dict[str, str]) -> None:
+        for word in words.split(instruction.text, self._dockerfile.escape):
             name, has_default, default = word.partition("=")
             self._declared.add(name)
             if name in self._given:
                 arguments[name] = self._given[name]
             elif has_default:
-                arguments[name] = words.expand(default, arguments | dict(env), escape)
+                arguments[name] = self._expand(default, ChainMap(env, arguments, {"PATH": PATH}))
             elif name in self._global:
                 arguments[name] = self._global[name]
 
@@ -67,7 +69,7 @@ class Reading:
         return self._done[number]
 
     async def _perform(self, number: int) -> tuple[Stage, dict[str, str]]:
-        job, (stages, escape) = self._job, (self._dockerfile.stages, self._dockerfile.escape)
+        job, stages = self._job, self._dockerfile.stages
         name, base, start, steps = stages[number]
 
         def begin(position: int, instruction: Instruction) -> None:
@@ -76,24 +78,23 @@ class Reading:
             job.begin(str(instruction.line), title, _blame(instruction))
 
         job.doing = _blame(start)
-        base = words.expand(base, self._global, escape)
+        base = self._expand(base, self._global)
         for _, value in start.flags:
-            if not re.fullmatch(
-                r"(linux/)?(amd64|x86_64)(/v\d)?|", platform := words.expand(value, self._global, escape)
-            ):
+            if not re.fullmatch(r"(linux/)?(amd64|x86_64)(/v\d)?|", platform := self._expand(value, self._global)):
                 raise InvalidRequest(f"the platform {platform[:40]} is not supported; sandboxes are linux/amd64")
         earlier = [each.name for each in stages[:number]]
         parent = await self._stage(earlier.index(base.lower())) if base.lower() in earlier else None
         begin(1, start)
         stage, arguments = (parent[0].child(), {**parent[1]}) if parent else (await sources.named(job, base), {})
-        scope = instructions.Scope(stage, arguments, escape, self._files, self._other)
+        scope = instructions.Scope(stage, arguments, self._expand, self._files, self._other)
         for position, instruction in enumerate(steps, 2):
+            await asyncio.sleep(0)  # a long run of cached steps never waits
             job.doing = _blame(instruction)
             for other in scope.depends_on(instruction):
                 await self._other(other)
             begin(position, instruction)
             if instruction.keyword == "ARG":
-                self._declare(instruction, arguments, stage.variables)
+                self._declare(instruction, arguments, stage.config.env)
             else:
                 await scope.perform(instruction)
         return stage, arguments

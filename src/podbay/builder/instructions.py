@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import posixpath
+from collections import ChainMap
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from podbay.builder.parcels import Parcel
-from podbay.builder.stages import Input, Stage, given
+from podbay.builder.stages import PATH, Input, Stage, given
 from podbay.builder.uploads import Upload
 from podbay.dockerfile import patterns, words
 from podbay.dockerfile.parser import Instruction, as_array, mount_options
@@ -20,14 +21,13 @@ from podbay.gateway import placeholder
 class Scope:
     stage: Stage
     arguments: dict[str, str]
-    escape: str
+    expander: words.Expander
     files: Callable[[], Awaitable[Upload]]
     other: Callable[[str], Awaitable[Stage]]
     has_cmd: bool = False
 
     def expand(self, text: str, *, quotes: bool = True) -> str:
-        variables = self.stage.variables | self.arguments | self.stage.config.env
-        return words.expand(text, variables, self.escape, quotes=quotes)
+        return self.expander(text, ChainMap(self.stage.config.env, self.arguments, {"PATH": PATH}), quotes=quotes)
 
     def flags(self, instruction: Instruction, wanted: str) -> list[str]:
         return [self.expand(value) for name, value in instruction.flags if name == wanted]
@@ -51,7 +51,7 @@ class Scope:
             case "COPY" | "ADD":
                 await self._copy(instruction)
             case "ENV":
-                parts = words.split(text, self.escape)
+                parts = words.split(text, self.expander.escape)
                 pairs = [each.split("=", 1) for each in parts] if "=" in parts[0] else [text.split(None, 1)]
                 stage.configure(env=stage.config.env | {self.expand(name): self.expand(value) for name, value in pairs})
             case "USER":
@@ -126,7 +126,9 @@ class Scope:
         return [given(target=target, **rights, **({"cache": options.get("id", target)} if kind == "cache" else {}))]
 
     async def _copy(self, instruction: Instruction) -> None:
-        *names, destination = instruction.array or words.split(instruction.text.replace("<< ", "<<"), self.escape)
+        *names, destination = instruction.array or words.split(
+            instruction.text.replace("<< ", "<<"), self.expander.escape
+        )
         parents = self.flag(instruction, "parents") not in (None, "false")
         if (other := self.flag(instruction, "from")) is None:
             source = (await self._gather(instruction, names, parents)).as_input(

@@ -11,8 +11,9 @@ import time
 from podbay.builder.stages import Input
 from podbay.builder.uploads import Upload
 from podbay.builder.workshop import Workshop
-from podbay.dockerfile.context import Entry, fingerprint
+from podbay.dockerfile.context import MOST_ENTRIES, Entry, fingerprint
 from podbay.dockerfile.patterns import Ignored
+from podbay.errors import InvalidRequest
 from podbay.machine.threads import in_thread
 from podbay.templates.images import Stretch
 from podbay.wire import Json
@@ -35,6 +36,8 @@ class Parcel:
         self.names.append(name)
         self._archives += [number] * (unpack and top.kind == "file")
         below = upload.context.below(top) if top.kind == "folder" else []
+        if len(self._members) + len(below) > MOST_ENTRIES:
+            raise InvalidRequest(f"a step copies at most {MOST_ENTRIES} files")
         for entry in [top._replace(path=""), *(each for each in below if not (without and each.path in without))]:
             path = posixpath.join(str(number), entry.path).rstrip("/")
             self._members.append((entry._replace(path=path), upload.stretch(entry)))

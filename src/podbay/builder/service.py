@@ -34,6 +34,7 @@ _MOST_UNDER_WAY, _HISTORY = 32, 50
 # An upload is made before the build that uses it.
 _UPLOAD_GRACE = 3600
 _COLLECT_EVERY, _COLLECT_DELAY = 3600, 1
+_STOPPED = {"message": "the server stopped while it was being built; its finished steps are cached"}
 
 
 class Builder:
@@ -45,7 +46,7 @@ class Builder:
         self._untidy = asyncio.Event()
         fleet.catalog.starter = lambda release: publishing.starter(fleet, release, lambda output: None)
         for record in self.ledger.builds(state="building"):
-            self._fail(record, {"message": "the server stopped while it was being built"})
+            self._fail(record, _STOPPED)
 
     def draft(self, tenant: str, reference: str, tags: Sequence[str], size: dict[str, int]) -> BuildRecord:
         """A build that has not been recorded yet."""
@@ -161,6 +162,8 @@ class Builder:
                 except (PodbayError, OSError) as error:
                     log.warning("old releases and cached steps could not be cleared: %s", error)
         finally:
+            for job, _ in self._running.values():
+                job.record.failure = job.record.failure or _STOPPED
             await asyncio.gather(*(self.cancel(job.record) for job, _ in [*self._running.values()]))
 
     async def _collect(self) -> None:

@@ -20,6 +20,7 @@ from podbay.templates.origins import BUNDLE
 from podbay.wire import Json
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_MOST_VARIABLES = 1024
 
 
 class Input(NamedTuple):
@@ -54,15 +55,13 @@ class Stage:
     def child(self) -> Stage:
         return Stage(self.job, self.config, self.layers, self.key)
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return {"PATH": PATH} | self.config.env
-
     def configure(self, **changes: object) -> None:
         try:
             self.config = Config.model_validate(dict(self.config) | changes)
         except ValidationError as error:
             raise InvalidRequest(f"that is not a valid {error.errors()[0]['loc'][0]}") from None
+        if len(self.config.env) > _MOST_VARIABLES:
+            raise InvalidRequest(f"a template has at most {_MOST_VARIABLES} variables")
 
     def as_input(self, **fields: object) -> Input:
         layers = [*self.layers]

@@ -7,9 +7,16 @@ from pathlib import Path
 
 from podbay.machine import builds
 from podbay.machine.kit import Kit
+from podbay.templates.images import Config, Ready, Start
 
-COMMAND = ["/usr/bin/python3", "-SB", "-m", "podbay.worker"]
-ENV = {"PYTHONPATH": "/opt", "LANG": "C.UTF-8"}
+ADDRESS = "/run/worker"
+CONFIG = Config(
+    env={"PYTHONPATH": "/opt"},
+    start=Start(
+        command=["python3", "-SB", "-m", "podbay.worker", ADDRESS],
+        ready=Ready(command=["busybox", "grep", "-q", f" 00010000 .* {ADDRESS}", "/proc/net/unix"]),  # it is listening
+    ),
+)
 
 _PACKAGE = Path(__file__).parent.parent
 _SHARED = ("wire.py", "linux.py", "guest/disk.py", "guest/layers.py", "guest/users.py")
@@ -47,5 +54,5 @@ async def prepare(images: Path, kit: Kit) -> Path:
         await kit.run(["/usr/bin/python3", "-ISB", "-c", _COLLECT], folder)
         shutil.rmtree(folder / "root")
 
-    name = builds.fingerprint(kit.id, sources, _COLLECT).ljust(64, "0")
+    name = builds.fingerprint(kit.id, sources, _COLLECT, CONFIG).ljust(64, "0")
     return await builds.once(images / "workers" / name, build) / "layer"

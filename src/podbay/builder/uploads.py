@@ -20,7 +20,7 @@ import zstandard
 from podbay.builder.jobs import Job
 from podbay.builder.workshop import require_room
 from podbay.dockerfile import patterns
-from podbay.dockerfile.context import Context, Entry, fingerprint
+from podbay.dockerfile.context import MOST_ENTRIES, Context, Entry, fingerprint
 from podbay.errors import FailedPrecondition, InvalidRequest
 from podbay.machine.driver import MIB
 from podbay.machine.threads import in_thread
@@ -28,7 +28,7 @@ from podbay.sandboxes.fleet import Fleet
 from podbay.templates.cache import Cache, key_of
 from podbay.templates.images import Stretch
 
-_MOST_ENTRIES, _LARGEST_HEADER, _LONGEST_PATH, _MOST_NAMES = 500_000, 64 * 1024, 4096, 128 * MIB
+_LARGEST_HEADER, _LONGEST_PATH, _MOST_NAMES = 64 * 1024, 4096, 128 * MIB
 
 
 class Upload:
@@ -123,10 +123,8 @@ def index(path: Path) -> list[Entry]:
             archive.members.clear()  # type: ignore[attr-defined]
             name, mode, time = patterns.clean(member.name), member.mode & 0o7777, int(min(max(0, member.mtime), 2**33))
             names += len(name) + len(member.linkname)
-            if len(entries) >= _MOST_ENTRIES or len(name) > _LONGEST_PATH or names > _MOST_NAMES:
-                raise InvalidRequest(
-                    f"an upload has at most {_MOST_ENTRIES} files, with paths of {_LONGEST_PATH} bytes"
-                )
+            if len(entries) >= MOST_ENTRIES or len(name) > _LONGEST_PATH or names > _MOST_NAMES:
+                raise InvalidRequest(f"an upload has at most {MOST_ENTRIES} files, with paths of {_LONGEST_PATH} bytes")
             if member.issparse() or member.size < 0 or "\0" in name + member.linkname:
                 raise tarfile.ReadError(f"{name[:200]!r} is sparse or malformed")
             if member.isdir():

@@ -7,10 +7,11 @@ through the agent, and all that the host handles is opaque to it.
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -28,13 +29,15 @@ from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.orders import Order
 from podbay.sandboxes.sandbox import Sandbox
 from podbay.templates import images
-from podbay.templates.images import Config, Stretch
+from podbay.templates.images import Stretch
+from podbay.templates.origins import Starter
 from podbay.wire import Json
 
 TEMPLATE = "template-build"
 _INPUT_BYTES = 1024 * 1024 * MIB
 # Wider than the guest's read-ahead, which would otherwise remember zeros where the next input is to go.
 _GAP = 32 * MIB
+_QUIET_SECONDS, _PREPARING = 2, "preparing the VM in which steps run. This happens once"
 _LONGEST_REPORT = 16 * MIB
 
 Place = tuple[int, int]
@@ -102,13 +105,9 @@ class Workshop:
 
     async def _next(self) -> _Report:
         while (end := self._pending.find(b"\n")) < 0 and len(self._pending) < _LONGEST_REPORT:
-            frame = await self._stream.receive()
-            if frame.kind == wire.END:
+            if (frame := await self._stream.receive()).kind != wire.DATA:
                 raise StepFailed("the worker in its VM ended, as when the VM runs out of memory")
-            if frame.kind == wire.ERRORS:
-                self._log.output(frame.payload.decode(errors="replace"))
-            elif frame.kind == wire.DATA:
-                self._pending += frame.payload
+            self._pending += frame.payload
         line, self._pending = self._pending[:end], self._pending[end + 1 :]
         try:
             return _Report.model_validate(json.loads(line))
@@ -137,20 +136,25 @@ def require_room(fleet: Fleet, size: int) -> None:
 async def open_workshop(fleet: Fleet, order: Order, log: Log) -> AsyncIterator[Workshop]:
     """`order` gives its size, tenant, rules and secrets."""
     catalog = fleet.catalog
-    layer = await tools.prepare(catalog.images, (await catalog.runtime()).driver.jail.kit)
     async with AsyncExitStack() as stack:
+        slow = asyncio.get_running_loop().call_later(_QUIET_SECONDS, log.say, _PREPARING)
+        stack.callback(slow.cancel)
+        layer = await tools.prepare(catalog.images, (await catalog.runtime()).driver.jail.kit)
         # Saved machines are known by the name of their image's folder, and every build's starts out the same.
         image = await stack.enter_async_context(fleet.host.scratch()) / layer.parent.name / "image"
         image.parent.mkdir()
-        await in_thread(images.write, image, Config(), [Stretch(layer, 0, layer.stat().st_size)])
+        await in_thread(images.write, image, tools.CONFIG, [Stretch(layer, 0, layer.stat().st_size)])
         inputs, used = stack.enter_context(image.open("r+b", buffering=0)), image.stat().st_size
         inputs.truncate(_INPUT_BYTES)
-        origin = replace(await catalog.save(TEMPLATE, image, order.shape), stocked=False)
+        starter = Starter("", lambda vm: nullcontext({}), lambda data: log.output(data.decode(errors="replace")))
+        origin = replace(await catalog.save(TEMPLATE, image, order.shape, starter), stocked=False)
+        slow.cancel()
         with catalog.lend(origin) as name:
             habits = {"snapshots": "off", "idle_action": "none"}
             sandbox = (await fleet.create(replace(order, template=name, ephemeral=True, habits=habits))).sandbox
         stack.enter_context(sandbox.in_use())
         stack.push_async_callback(fleet.delete, sandbox)
-        request = {"id": "worker", "command": tools.COMMAND, "env": tools.ENV, "stdin": True}
-        stream = stack.enter_context(await (await sandbox.channel()).open("run", **request))
+        channel = await sandbox.channel()
+        stream = stack.enter_context(await channel.open("connect", address=tools.ADDRESS, loopback=False))
+        await stream.note()
         yield Workshop(fleet, sandbox, inputs.fileno(), used, stream, log)

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from podbay.dockerfile import patterns
+from podbay.errors import InvalidRequest
 
+MOST_ENTRIES = 500_000
 _MOST_LINKS = 40
 
 
@@ -46,7 +48,9 @@ class Context:
         for path in [*self.entries, "-"]:
             while path and (path := path.rpartition("/")[0]) not in self.entries:
                 self.entries[path] = Entry(path, "folder", 0o755, "")
-        self._paths = sorted(self.entries)
+        self._paths, self._names = sorted(self.entries), dict[str, list[str]]()
+        for folder, _, name in (path.rpartition("/") for path in self._paths[1:]):
+            self._names.setdefault(folder, []).append(name)
 
     def find(self, path: str, *, follow: bool = True) -> Entry | None:
         """Links are followed as if the context were the root."""
@@ -67,15 +71,15 @@ class Context:
         pattern = patterns.clean(pattern)
         if self.find(pattern, follow=False):
             return [pattern]
-        found = [""]
+        found, looked_at = [""], 0
         for part in pattern.split("/"):
-            fits = patterns.part_matcher(part)
-            found = [posixpath.join(path, name) for path in found for name in self._names_in(path) if fits(name)]
+            fits, parents, found = patterns.part_matcher(part), found, []
+            for parent in parents:
+                names = self._names.get(folder.path, []) if (folder := self.find(parent)) else []
+                if (looked_at := looked_at + len(names)) > MOST_ENTRIES:  # links can lead round and round
+                    raise InvalidRequest(f"{pattern[:200]} has more than {MOST_ENTRIES} paths to look at")
+                found += [posixpath.join(parent, name) for name in names if fits(name)]
         return found
-
-    def _names_in(self, path: str) -> list[str]:
-        folder = self.find(path)
-        return [each.path for each in self.below(folder) if "/" not in each.path] if folder else []
 
     def below(self, folder: Entry) -> list[Entry]:
         """All that is in a folder, with paths that start there."""

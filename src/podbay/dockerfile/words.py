@@ -12,7 +12,7 @@ LONGEST = 256 * 1024
 _NAME = re.compile(r"[A-Za-z_]\w*|\d+", re.ASCII)
 _OPERATOR = re.compile(r":?[-+?]|##?|%%?|//?")
 _DEEPEST = 32
-_LONGEST_MATCHED = 1024
+_BUDGET = 4 * 1024 * 1024
 
 
 def split(text: str, escape: str = "\\") -> list[str]:
@@ -21,14 +21,26 @@ def split(text: str, escape: str = "\\") -> list[str]:
     return re.findall(rf"""(?:{e}.|"(?:{e}.|[^"{e}])*"|'[^']*'|\$\{{[^${{}}]*\}}|\S)+""", text, re.DOTALL)
 
 
-def expand(text: str, variables: Mapping[str, str], escape: str = "\\", *, quotes: bool = True) -> str:
-    """Without `quotes`, as in a here-document, quotation marks are ordinary characters."""
-    return _Expansion(text, variables, escape, quotes).until("")
+class Expander:
+    """One serves a whole build, since a few lines that each double a variable could otherwise fill the server."""
+
+    def __init__(self, escape: str = "\\") -> None:
+        self.escape, self._left = escape, _BUDGET
+
+    def __call__(self, text: str, variables: Mapping[str, str], *, quotes: bool = True) -> str:
+        """Without `quotes`, as in a here-document, quotation marks are ordinary characters."""
+        return _Expansion(text, variables, self, quotes).until("")
+
+    def spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            raise InvalidRequest("the build's variables expand to too much text")
 
 
 class _Expansion:
-    def __init__(self, text: str, variables: Mapping[str, str], escape: str, quotes: bool) -> None:
-        self._text, self._variables, self._escape, self._quotes = text, variables, escape, quotes
+    def __init__(self, text: str, variables: Mapping[str, str], expander: Expander, quotes: bool) -> None:
+        self._text, self._variables, self._quotes = text, variables, quotes
+        self._escape, self._spend = expander.escape, expander.spend
         self._position = self._depth = 0
 
     def _take(self) -> str:
@@ -42,7 +54,7 @@ class _Expansion:
 
     def until(self, ends: str) -> str:
         """The text up to one of `ends`, which is consumed, or with none up to its end."""
-        parts, size, quoted = [], 0, ends == '"' or not self._quotes
+        parts, quoted = [], ends == '"' or not self._quotes
         while (character := self._take()) and character not in ends:
             if character == self._escape:
                 following = self._take()
@@ -59,8 +71,7 @@ class _Expansion:
             else:
                 part = character
             parts.append(part)
-            if (size := size + len(part)) > LONGEST:
-                raise InvalidRequest(f"a value is at most {LONGEST} characters")
+            self._spend(len(part))
         if ends and not character:
             raise InvalidRequest('a " is not closed' if ends == '"' else "a ${ is not closed")
         return "".join(parts)
@@ -88,8 +99,7 @@ class _Expansion:
                 return value
             case "?":
                 raise InvalidRequest(f"{name}: {word or 'it has to be set'}")
-        if max(len(value), len(word)) > _LONGEST_MATCHED:
-            raise InvalidRequest(f"${{{name}{operator}...}} takes at most {_LONGEST_MATCHED} characters")
+        self._spend((len(value) + len(word)) ** 2)
         return _replace(value, word, replacement, operator) if "/" in operator else _trim(value, word, operator)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import posixpath
 import re
@@ -17,7 +18,7 @@ from podbay.builder import sources, uploads
 from podbay.builder.jobs import Job
 from podbay.builder.parcels import Parcel
 from podbay.builder.publishing import FINISHING
-from podbay.builder.stages import Stage
+from podbay.builder.stages import PATH, Stage
 from podbay.builder.workshop import StepFailed
 from podbay.dockerfile import patterns, words
 from podbay.e2b import views
@@ -33,13 +34,14 @@ _LOGIN_SHELL = ["/bin/sh", "-c", '[ -x /bin/bash ] && exec /bin/bash -l -c "$0";
 _PROVISION = """
 for program in bash sudo curl ss pgrep git; do command -v $program >/dev/null || lacking=1; done
 [ -n "$lacking" ] || exit 0
+echo "installing those of bash, sudo, curl, ss, pgrep and git that the image lacks"
 common="bash sudo curl ca-certificates git"
 if command -v apt-get >/dev/null; then
     export DEBIAN_FRONTEND=noninteractive
     apt-get -qq update && apt-get -qq install --no-install-recommends $common iproute2 procps
 elif command -v apk >/dev/null; then apk add -q --no-cache $common iproute2 procps
 elif command -v dnf >/dev/null; then dnf -q -y --allowerasing install $common iproute procps-ng
-else false; fi || echo "some of bash, sudo, curl, ss, pgrep and git are missing, and could not be installed"
+else echo "it has no apt-get, apk or dnf, so they stay missing"; fi
 """
 
 Word = Annotated[Text, Field(max_length=128 * KIB)]
@@ -74,17 +76,20 @@ async def recipe(job: Job, wanted: Trigger) -> Stage:
     if wanted.from_image and wanted.from_image not in _BASE_IMAGES:
         stage = await sources.pulled(job, wanted.from_image)
         await stage.step("account", reusable=True, name=DEFAULT_USER, sudo=True)
-        with suppress(StepFailed):  # it has no shell
+        try:
             await stage.run(["/bin/sh", "-c", _PROVISION], workdir="/", user="root")
+        except StepFailed as error:
+            job.log.say(f"  going on without E2B's usual programs: {error.message}")
         stage.configure(user=DEFAULT_USER)
     else:
         stage = await sources.local(job, views.template(wanted.from_template or "base"))
         stage.configure(user=views.default_user(stage.config))
+    expand = words.Expander()
     for number, step in enumerate(wanted.steps, 1):
         title = f"[{number}/{len(wanted.steps)}] {step.type} {' '.join(' '.join(step.args).split())[:200]}"
         job.begin(str(number), title, f"failed to run command '{step.args[0][:2000]}'" if step.type == "RUN" else None)
         stage.use_cache &= not step.force
-        await _perform(stage, step)
+        await _perform(stage, step, expand)
     if wanted.start_cmd or wanted.ready_cmd:
         job.log.step = FINISHING
         ready = check(wanted.ready_cmd) if wanted.ready_cmd else None
@@ -92,7 +97,7 @@ async def recipe(job: Job, wanted: Trigger) -> Stage:
     return stage
 
 
-async def _perform(stage: Stage, step: _Step) -> None:
+async def _perform(stage: Stage, step: _Step, expand: words.Expander) -> None:
     first, second, third, fourth = [*step.args, "", "", ""][:4]
     match step.type:
         case "RUN":
@@ -116,8 +121,9 @@ async def _perform(stage: Stage, step: _Step) -> None:
             if len(step.args) % 2:
                 raise InvalidRequest("ENV takes names and values in pairs")
             for name, value in zip(step.args[::2], step.args[1::2], strict=True):
-                value = words.expand(value.replace("\\", "\\\\"), stage.variables, quotes=False)
+                value = expand(value.replace("\\", "\\\\"), {"PATH": PATH} | stage.config.env, quotes=False)
                 stage.configure(env=stage.config.env | {name: value})
+                await asyncio.sleep(0)
         case "WORKDIR":
             await stage.enter(first)
         case "USER":

@@ -1,8 +1,13 @@
-"""Reads a request from each line of standard input. Each ends in a line that says where its layer is, or why not."""
+"""Reads a request from each line that the host sends. Each ends in a line that says where its layer is, or why not.
+
+It is started before its machine is saved, and waits there for the one connection of each copy.
+"""
 
 from __future__ import annotations
 
 import json
+import os
+import socket
 import sys
 from collections.abc import Callable
 
@@ -22,6 +27,12 @@ OPERATIONS: dict[str, Callable[[Json], Json]] = {
 
 def main() -> None:
     roots.prepare()
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(sys.argv[1])
+        listener.listen()
+        with listener.accept()[0] as host:
+            for descriptor in (0, 1):
+                os.dup2(host.fileno(), descriptor)
     for line in sys.stdin:
         request = json.loads(line)
         try:
