@@ -1,6 +1,6 @@
 import pytest
 
-from podbay import BuildFailed, Conflict, InvalidRequest, NotFound, Template
+from podbay import BuildFailed, Conflict, Forbidden, InvalidRequest, NotFound, Template
 from tests.rig import until
 
 
@@ -61,6 +61,14 @@ def test_another_tenant_sees_no_template_build_upload_or_cached_step(server, tmp
     lines = []
     assert Template.build("mine", tmp_path, prepare=False, on_log=lines.append, **other).digest != built.digest
     assert "  cached" not in lines
+
+
+def test_a_key_that_may_only_build_cannot_attach_a_secret(server):
+    token = server.http.post("/v1/keys", json={"scopes": ["read", "templates"]}).json()["token"]
+    options = {"dockerfile": "FROM scratch", "prepare": False, "url": server.url, "token": token}
+    assert Template.build("narrow", **options).state == "ready"
+    with pytest.raises(Forbidden, match="scope `write`"):
+        Template.build("narrow", secrets=["any"], **options)
 
 
 def test_a_snapshots_files_and_variables_become_a_template(server):

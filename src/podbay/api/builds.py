@@ -8,13 +8,14 @@ from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from podbay.api import paging
-from podbay.api.context import context, tenant
+from podbay.api.context import context, require_scope, tenant
 from podbay.api.fields import KIB, Body, Duration, Time, table_within, text_within, timestamp
 from podbay.api.idempotency import Reply
 from podbay.api.network import Rules
 from podbay.api.output import last_event_id
 from podbay.api.responses import EVENT_STREAM, Ok, Streamed, documented, event, ok, reply, takes
 from podbay.api.sandboxes import Resources
+from podbay.api.scopes import Scope
 from podbay.builder import dockerfiles, oci, sources, uploads
 from podbay.builder.jobs import Job, Wishes
 from podbay.builder.service import Recipe
@@ -146,6 +147,8 @@ async def upload_for_build(request: Request) -> Response:
 async def create_build(request: Request, body: CreateBuild) -> Response:
     """Answers when the build has begun. An upload that the server does not have is a 412."""
     builder, owner = context(request).builder, tenant(request)
+    if body.secrets:  # as attaching one to a sandbox does
+        require_scope(request, Scope.WRITE)
 
     async def create() -> Reply:
         size = (body.resources or Resources()).asked()
