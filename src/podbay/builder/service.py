@@ -156,6 +156,8 @@ class Builder:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._untidy.wait(), _COLLECT_EVERY)
                 await asyncio.sleep(_COLLECT_DELAY)
+                while self.fleet.host.in_scratch():  # a backup or an export may be reading an image
+                    await asyncio.sleep(_COLLECT_DELAY)
                 self._untidy.clear()
                 try:
                     await self._collect()
