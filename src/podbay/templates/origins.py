@@ -91,7 +91,7 @@ async def furnish(vm: Vm, config: Config, roots: str, warm_up: tuple[str, ...] =
     if "PATH" in config.env:  # a login shell's /etc/profile would replace it
         await _write(vm, "/etc/profile.d/00-podbay-path.sh", f"export PATH={shlex.quote(config.env['PATH'])}\n")
     for command in warm_up:
-        await vm.exercise(command)
+        await vm.exercise(command, check=not config.layered)  # a build may have removed what it runs
     await vm.channel.call("configure", template={"user": config.user, "workdir": config.workdir})
 
 
