@@ -25,6 +25,7 @@ from podbay.errors import CapacityUnavailable, OperationFailed
 from podbay.machine.channel import Stream
 from podbay.machine.driver import MIB
 from podbay.machine.threads import in_thread
+from podbay.sandboxes import storage
 from podbay.sandboxes.fleet import Fleet
 from podbay.sandboxes.orders import Order
 from podbay.sandboxes.sandbox import Sandbox
@@ -149,6 +150,7 @@ async def open_workshop(fleet: Fleet, order: Order, log: Log) -> AsyncIterator[W
         starter = Starter("", lambda vm: nullcontext({}), lambda data: log.output(data.decode(errors="replace")))
         origin = replace(await catalog.save(TEMPLATE, image, order.shape, starter), stocked=False)
         slow.cancel()
+        await storage.build_cache(fleet).put(*storage.WORKSHOP, [layer.parent.name, origin.saved.name])
         with catalog.lend(origin) as name:
             habits = {"snapshots": "off", "idle_action": "none"}
             sandbox = (await fleet.create(replace(order, template=name, ephemeral=True, habits=habits))).sandbox

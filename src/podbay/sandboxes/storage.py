@@ -21,6 +21,8 @@ from podbay.templates.cache import Cache
 
 # How many of a template's releases that have no tag stay, for going back to.
 _UNTAGGED = 2
+# The tenant and key under which the cache names the tools and the saved machine of the last build.
+WORKSHOP = ("", "workshop")
 
 
 class Usage(TypedDict):
@@ -109,7 +111,7 @@ async def collect(fleet: Fleet, *, unused_since: float, spare_since: float) -> N
             [*(catalog.image(each).parent for each in gone), *(catalog.images / "machines" / m for m in machines)]
         )
         catalog.forget(gone)
-    kept = {(release.tenant, key) for release in ledger.releases(listed=True) for key in release.cached}
+    kept = {(release.tenant, key) for release in ledger.releases(listed=True) for key in release.cached} | {WORKSHOP}
     budget = fleet.host.settings.templates.cache_mib * MIB
     build_cache(fleet).evict(unused_since=unused_since, budget=budget, spare_since=spare_since, kept=kept)
     await fleet.pool.empty(gone)
@@ -151,6 +153,7 @@ async def prune(fleet: Fleet) -> None:
     _require_quiet(fleet)
     # As in `collect`, nothing is awaited until the last rename.
     needed = _in_use(fleet) | {path.resolve().name for path in fleet.catalog.images.glob("*/current-*")}
+    needed |= {*workshop.value} if (workshop := build_cache(fleet).get(*WORKSHOP)) else set()
     _set_aside(path for path in _built(fleet) if path.name not in needed and not path.is_symlink())
     fleet.catalog.jobs.forget()
     await _sweep(fleet)
