@@ -60,8 +60,13 @@ def test_a_template_is_built_tagged_used_and_deleted(server, tmp_path):
 
 def test_a_failure_names_its_step():
     template = Template().from_image("busybox").set_envs({"A": "b"}).run_cmd("echo said; false")
-    with pytest.raises(BuildException, match="failed to run command 'echo said; false': .* status 1\nsaid") as raised:
+    entries = []
+    with pytest.raises(BuildException):
         Template.build(template, "e2b-broken")
+    with pytest.raises(BuildException, match="failed to run command 'echo said; false': .* status 1\nsaid") as raised:
+        Template.build(template, "e2b-broken", skip_cache=True, on_build_logs=entries.append)
+    # What Podbay adds to an image is not the template's own step, and is not done again.
+    assert not any("installing" in entry.message for entry in entries)
     assert raised.traceback[-1].name == "test_a_failure_names_its_step"
 
 

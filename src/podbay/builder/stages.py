@@ -72,7 +72,7 @@ class Stage:
         return Input([self.key, fields], lay)
 
     async def step(self, op: str, source: Input | None = None, *, reusable: bool = False, **request: object) -> None:
-        """Add the layer that the worker's `op` makes. One that is `reusable` cannot turn out any other way."""
+        """Add the layer that the worker's `op` makes. One that is `reusable` is taken from the cache in any case."""
         job, source = self.job, source or given()
         key = key_of(self.key, op, request, source.facts)
         if (record := job.recall(key)) and (self.use_cache or reusable):
@@ -97,6 +97,7 @@ class Stage:
         mounts: Sequence[Input] = (),
         script: str | None = None,
         offline: bool = False,
+        reusable: bool = False,
     ) -> None:
         """With no `workdir` it runs in its user's home. A `script` is run as a file, in place of `argv`."""
         own = {"PATH": PATH} | ({"LANG": "C.UTF-8"} if self.config.recipe else {})
@@ -109,7 +110,8 @@ class Stage:
 
         source = Input([own, [each.facts for each in mounts]], lay)
         user = user or self.config.user
-        await self.step("run", source, argv=argv, user=user, workdir=workdir, script=script, offline=offline)
+        request = {"argv": argv, "user": user, "workdir": workdir, "script": script, "offline": offline}
+        await self.step("run", source, reusable=reusable, **request)
 
     async def copy(
         self, source: Input, destination: str, *, workdir: str | None, owner: str | None, mode: str | None

@@ -77,7 +77,7 @@ async def recipe(job: Job, wanted: Trigger) -> Stage:
         stage = await sources.pulled(job, wanted.from_image)
         await stage.step("account", reusable=True, name=DEFAULT_USER, sudo=True)
         try:
-            await stage.run(["/bin/sh", "-c", _PROVISION], workdir="/", user="root")
+            await stage.run(["/bin/sh", "-c", _PROVISION], workdir="/", user="root", reusable=True)
         except StepFailed as error:
             job.log.say(f"  going on without E2B's usual programs: {error.message}")
         stage.configure(user=DEFAULT_USER)
