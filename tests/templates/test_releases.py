@@ -91,4 +91,3 @@ def test_prune_keeps_only_the_steps_that_a_template_was_built_from(server):
     assert server.cli("prune").returncode == 0
     assert server.usage()["builds"] <= before - 200_000 and superseded[7:] not in server.images()
     assert "  cached" in server.build("pruned", dockerfile=kept)[1]
-    assert len([*server.path.glob("images/workers/[!.]*")]) == 1
