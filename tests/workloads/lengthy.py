@@ -27,7 +27,7 @@ def test_docker_installed_in_base_works_and_trusts_the_gateway_as_the_docs_say(s
     with server.create(network="public", snapshots="off") as box:
         said(box, "apt-get update --error-on=any; apt-get install -y --no-install-recommends docker.io docker-cli")
         box.set_network(allow=[world.site])
-        said(box, f"service docker start; until docker info; do sleep 1; done; {IMPORT}")
+        said(box, f"until docker info; do service docker start || :; sleep 5; done; {IMPORT}")
         assert said(box, "docker info -f '{{.Driver}}'") == "overlay2\n"
         fetch = f"tools curl -sS https://{world.site}/"
         assert "certificate" in box.run(f"docker run --rm {fetch}").stderr

@@ -32,15 +32,23 @@ for option, value in zip(sys.argv, sys.argv[1:]):
             json.dump(spec, file)
 os.execv("/usr/sbin/runc", sys.argv)
 """
-_DAEMON = scripts.daemon(
+# Left to start containerd itself, dockerd gives it only fifteen seconds, which a busy emulator can miss.
+_CONTAINERD = scripts.daemon(
+    "containerd", "test -S /run/containerd/containerd.sock && ctr version", "/var/log/containerd.log"
+)
+_DOCKERD = scripts.daemon(
     "dockerd", "curl -f --unix-socket /run/docker.sock http://localhost/_ping", "/var/log/docker.log"
 )
+_NO_KUBERNETES = 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n'
 
 WARM_UP = (
     "usermod -aG docker user",
     "ln -sf /run/podbay/bin/modprobe /usr/local/sbin",
     scripts.install("/usr/local/sbin/runc", _RUNC),
-    scripts.install(START, _DAEMON),
+    scripts.install("/etc/containerd/config.toml", _NO_KUBERNETES, "644"),
+    scripts.install(f"{START}-containerd", _CONTAINERD),
+    scripts.install(f"{START}-daemon", _DOCKERD),
+    scripts.install(START, f"#!/bin/sh\n{START}-containerd && exec {START}-daemon\n"),
     START,
     # This loads the modules that a first container would wait for.
     "ip link add warm type veth && ip link delete warm && docker ps",
