@@ -42,17 +42,20 @@ def rebuild(runs):
         logs = []
 
         def build(version):
-            Path(folder, "Dockerfile").write_text(DOCKERFILE.format(version))
+            if version is not None:
+                Path(folder, "Dockerfile").write_text(DOCKERFILE.format(version))
             return timed(lambda: logs.append(cli(server, "template", "build", "app", folder)))
 
         times("the first build", first := [build(0)])
-        floor, unchanged = [], []
+        floor, unchanged, touched = [], [], []
         for _ in range(min(runs, 30)):
             floor.append(timed(hash_context, folder) + timed(cli, server, "ls"))
-            unchanged.append(build(0))
+            unchanged.append(build(None))
+        touched += [build(0) for _ in unchanged]
         assert all(log.count("  cached") == 4 and "booting" not in log for log in logs[1:])
         times(f"hashing {FILES} files of {FILE_BYTES // 1024} KiB in this process, and `podbay ls`", floor)
         times("a rebuild with nothing changed", unchanged, against=floor, at_most=1)
+        times("  the same after a file was touched, so that all are hashed", touched, against=floor)
         changed = [build(version) for version in range(1, min(runs, 3) + 1)]
         times("a rebuild with the last step changed, and the boot that saves it", changed, against=first)
         ran = max(4 - log.count("  cached") for log in logs[-len(changed) :])

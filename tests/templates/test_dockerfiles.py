@@ -8,6 +8,7 @@ from textwrap import dedent
 import pytest
 
 from podbay import BuildFailed, InvalidRequest, Template
+from podbay.client import contexts
 from tests.rig import until
 from tests.templates.images import folder, member, tar
 
@@ -153,6 +154,22 @@ def test_only_what_has_changed_is_run_again(server, tmp_path):
     assert printed == ["second 2", "third"] and changed != digest
     assert build("echo third", arguments={"WORD": "w"})[1] == ["first w", "second 2", "third"]
     assert build("echo third", cache=False)[1] == ["first", "second 2", "third"]
+
+
+def test_a_change_that_keeps_a_files_size_and_time_is_seen(server, tmp_path, monkeypatch):
+    def digest():
+        return server.build("stamped", tmp_path)[0].digest
+
+    write(tmp_path, {"Dockerfile": "FROM scratch\nCOPY file /", "file": "old"})
+    os.utime(tmp_path / "file", (1, 1))
+    stamp = until(lambda: contexts.of_context(tmp_path, None).stamp)
+    before = digest()
+    with monkeypatch.context() as patch:
+        patch.delattr(contexts, "_digest")
+        assert digest() == before
+    write(tmp_path, {"file": "new"})
+    os.utime(tmp_path / "file", (1, 1))
+    assert until(lambda: contexts.of_context(tmp_path, None).stamp) != stamp and digest() != before
 
 
 def test_a_failed_step_is_named_and_shows_its_output(server):

@@ -153,7 +153,7 @@ def test_the_client_and_the_server_agree_on_a_contexts_id(tmp_path):
     bundle = contexts.of_context(context.parents[1], None)
     (tmp_path / "sent").write_bytes(b"".join(bundle.pack()))
     entries = uploads.index(tmp_path / "sent")
-    assert fingerprint(entries) == bundle.id
+    assert fingerprint(entries) == bundle.identify()
     assert {entry.path[9:] for entry in entries[1:]} == {"spared", "long" * 50, "caf\udce9", "link"}
 
 

@@ -50,6 +50,7 @@ class CreateBuild(Rules):
     target: Short | None = None
     image: Short | None = Field(None, description="In a registry; or with `archive`, one of the images in that")
     archive: Short | None = Field(None, description="The upload of an OCI layout, or of a file from `docker save`")
+    stamp: str | None = Field(None, pattern="^stamp-[0-9a-f]{64}$", description="Becomes another id of that upload")
     template: Short | None = Field(None, description="A template or a snapshot")
     logins: Annotated[dict[Short, Login], Field(max_length=64)] = Field({}, description="By registry; never stored")
     start: Command | Literal[True] | None = Field(None, description="`true` is the image's ENTRYPOINT and CMD")
@@ -158,7 +159,9 @@ async def create_build(request: Request, body: CreateBuild) -> Response:
             builder.fleet.network, owner
         )
         for name in filter(None, (body.context, body.archive)):
-            uploads.require(builder.cache, owner, name)
+            files = uploads.require(builder.cache, owner, name)
+            if body.stamp not in (None, name):
+                await builder.cache.put(owner, uploads.key(body.stamp or ""), files=files)
         logins = {host: (login.username, login.password) for host, login in body.logins.items()}
         builder.start(record, Wishes(access, logins, body.cache, body.prepare), recipe)
         return {**_view(record)}

@@ -6,7 +6,9 @@ import codecs
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +16,15 @@ from podbay.dockerfile.context import Entry, fingerprint
 from podbay.dockerfile.patterns import Ignored
 from podbay.errors import InvalidRequest
 
+# File systems keep time coarsely, so a file this new could change again and look the same.
+_SETTLING_SECONDS = 3
+
 
 class Bundle(NamedTuple):
-    id: str
-    """The server knows it by this once it has it."""
+    stamp: str | None
+    """Stands for these very files for as long as none is touched. It takes no reading of them."""
+    identify: Callable[[], str]
+    """By their contents, as the server does."""
     pack: Callable[[], Iterator[bytes]]
 
 
@@ -48,7 +55,11 @@ def of_image(path: Path) -> Bundle:
 
         return archive.pieces(path)
 
-    return _of_folder(path, Ignored(())) if path.is_dir() else Bundle(_digest(str(path)), pack)
+    return (
+        _of_folder(path, Ignored(()))
+        if path.is_dir()
+        else Bundle(_stamp(path, [("", path.stat())]), lambda: _digest(str(path)), pack)
+    )
 
 
 def _digest(path: str) -> str:
@@ -59,29 +70,40 @@ def _digest(path: str) -> str:
     return total.hexdigest()
 
 
+def _stamp(top: Path, found: list[tuple[str, os.stat_result]]) -> str | None:
+    """No program can change a file and keep its ctime, except on Windows, where that is the time of creation."""
+    if os.name == "nt" or any(status.st_ctime > time.time() - _SETTLING_SECONDS for _, status in found):
+        return None
+    marks = [(path, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for path, each in found]
+    return f"stamp-{hashlib.sha256(ascii([os.uname().nodename, os.path.abspath(top), marks]).encode()).hexdigest()}"
+
+
 def _of_folder(folder: Path, ignored: Ignored) -> Bundle:
-    entries, pending = [], [(str(folder), "")]
+    found, pending = [], [(str(folder), "")]
     while pending:
         parent, prefix = pending.pop()
-        for found in sorted(os.scandir(parent), key=lambda each: each.name):
-            path, is_folder = prefix + found.name, found.is_dir(follow_symlinks=False)
-            left_out = path in ignored
-            if is_folder and (not left_out or ignored.spares_some_of(path)):
-                pending.append((found.path, f"{path}/"))
-            if not left_out and (entry := _entry(path, found)):
-                entries.append(entry)
-    return Bundle(fingerprint(entries), lambda: _pack(folder, entries))
+        for each in sorted(os.scandir(parent), key=lambda each: each.name):
+            left_out = (path := prefix + each.name) in ignored
+            if each.is_dir(follow_symlinks=False) and (not left_out or ignored.spares_some_of(path)):
+                pending.append((each.path, f"{path}/"))
+            if not left_out:
+                found.append((path, each.stat(follow_symlinks=False)))
+
+    @cache
+    def entries() -> list[Entry]:
+        return [entry for path, status in found if (entry := _entry(f"{folder}/{path}", path, status))]
+
+    return Bundle(_stamp(folder, found), lambda: fingerprint(entries()), lambda: _pack(folder, entries()))
 
 
-def _entry(path: str, found: os.DirEntry[str]) -> Entry | None:
+def _entry(place: str, path: str, status: os.stat_result) -> Entry | None:
     """Sockets, pipes and devices are left out. Windows has no modes to speak of."""
-    status = found.stat(follow_symlinks=False)
-    mode, time = 0o755 if os.name == "nt" else stat.S_IMODE(status.st_mode), max(0, int(status.st_mtime))
-    if found.is_symlink():
-        return Entry(path, "link", 0o777, os.readlink(found.path), 0, time)
-    if found.is_dir():
-        return Entry(path, "folder", mode, "", 0, time)
-    return Entry(path, "file", mode, _digest(found.path), status.st_size, time) if found.is_file() else None
+    mode, modified = 0o755 if os.name == "nt" else stat.S_IMODE(status.st_mode), max(0, int(status.st_mtime))
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(path, "link", 0o777, os.readlink(place), 0, modified)
+    if stat.S_ISDIR(status.st_mode):
+        return Entry(path, "folder", mode, "", 0, modified)
+    return Entry(path, "file", mode, _digest(place), status.st_size, modified) if stat.S_ISREG(status.st_mode) else None
 
 
 def _pack(folder: Path, entries: list[Entry]) -> Iterator[bytes]:

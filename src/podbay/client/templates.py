@@ -113,14 +113,7 @@ class AsyncTemplate(Resource):
         order["arguments"] = dict(arguments or {})
         order["logins"] = {host: {"username": each[0], "password": each[1]} for host, each in (logins or {}).items()}
         order["resources"] = present(vcpu=cpus, memory_mib=memory_mib, disk_mib=disk_mib)
-        try:
-            begun = await api.call("POST", "/v1/builds", order | {field: each.id for field, each in bundles.items()})
-        except FailedPrecondition as error:
-            if error.details.get("reason") != "upload_missing":
-                raise
-            for field, bundle in bundles.items():
-                order[field] = (await api.call("PUT", "/v1/builds/uploads", body=bundle.pack()))["id"]
-            begun = await api.call("POST", "/v1/builds", order)
+        begun = await _begin(api, order, bundles)
         try:
             ended = await follow(api, begun["id"], on_log)
         except BaseException as error:
@@ -161,6 +154,21 @@ class AsyncTemplate(Resource):
 
 def _path(template: str) -> str:
     return f"/v1/templates/{segment(template)}"
+
+
+async def _begin(api: Api, order: Json, bundles: dict[str, Bundle]) -> Json:
+    """Files are read only if they have been touched, and sent only if the server does not have them."""
+    for field, bundle in bundles.items():
+        for name in (lambda: bundle.stamp, bundle.identify):  # noqa: B023
+            try:
+                if known_as := await api.transport.offload(name):
+                    return await api.call("POST", "/v1/builds", order | {field: known_as, "stamp": bundle.stamp})
+            except FailedPrecondition as error:
+                if error.details.get("reason") != "upload_missing":
+                    raise
+        uploaded = await api.call("PUT", "/v1/builds/uploads", body=bundle.pack())
+        order |= {field: uploaded["id"], "stamp": bundle.stamp}
+    return await api.call("POST", "/v1/builds", order)
 
 
 async def follow(api: Api, build_id: str, on_log: Listener | None) -> Build:
