@@ -1,7 +1,7 @@
 import argparse
 import importlib
 
-SUITES = ["core", "snapshots", "gateway", "e2b", "volumes"]
+SUITES = ["core", "snapshots", "gateway", "e2b", "volumes", "templates"]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=...")
 parser.add_argument("only", nargs="*", help=f"suites ({', '.join(SUITES)}) or parts of one, such as core.commands")

@@ -15,8 +15,8 @@ from podbay.errors import Conflict, PodbayError
 
 
 def _add_command(parser: ArgumentParser) -> None:
-    parser.add_argument("-w", "--workdir", help="default: the user's home")
-    parser.add_argument("-u", "--user", help="default: root")
+    parser.add_argument("-w", "--workdir", help="default: the template's, or the user's home")
+    parser.add_argument("-u", "--user", help="default: the template's, or root")
     parser.add_argument("--timeout", type=options.checked(units.seconds), help="such as 30s or 10m")
     parser.add_argument("-i", "--interactive", action="store_true", help="pass on standard input, as is done anyway")
     parser.add_argument("-t", "--tty", action="store_true", help="give the command a terminal")

@@ -24,7 +24,7 @@ def _remote(text: str) -> tuple[str, str] | None:
 def copy(parser: ArgumentParser) -> Perform:
     parser.add_argument("source", help="a local path, SANDBOX:PATH, or - for standard input")
     parser.add_argument("target", help="the other kind of path, or - for standard output")
-    parser.add_argument("-u", "--user", help="who writes the files in the sandbox; default: root")
+    parser.add_argument("-u", "--user", help="who writes the files in the sandbox; default: the template's, or root")
 
     def perform(arguments: Namespace) -> None:
         source, target = _remote(arguments.source), _remote(arguments.target)
