@@ -1,5 +1,7 @@
 """Who gets in, and what guests and other sites can do to the page."""
 
+import subprocess
+
 import pytest
 from playwright.sync_api import Error, expect
 
@@ -119,3 +121,12 @@ def test_no_address_wakes_a_sandbox_or_starts_anything(page, shared):
     assert shared.info().state == "paused"
     assert [each.process_id for each in shared.processes()] == [sleeper.id]
     sleeper.kill()
+
+
+def test_the_page_that_the_command_gives_a_browser_signs_it_in(server, profile, tmp_path):
+    (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened')
+    browser.chmod(0o755)
+    variables = server.env | {"BROWSER": str(browser), "TMPDIR": str(tmp_path)}
+    subprocess.run([*server.command, "dashboard"], env=variables, check=True, capture_output=True)
+    (tab := profile.new_page()).goto((tmp_path / "opened").read_text().strip(), wait_until="commit")
+    expect(tab.get_by_role("heading", name="Sandboxes", level=1)).to_be_visible()

@@ -70,7 +70,7 @@ def test_the_command_opens_a_browser_and_keeps_the_local_server(home, tmp_path):
     assert printed.startswith(f"{started.url}/dashboard/#") and started.token not in printed
     page = Path((tmp_path / "opened").read_text().strip().removeprefix("file://"))
     assert page.stat().st_mode & 0o077 == 0
-    for each in (printed, page.read_text().split('"')[3]):
+    for each in (printed, page.read_text().split('"')[3].removeprefix("0;url=")):
         assert redeem(each).json() == {"token": started.token}
     assert (home.path / "keep-running").exists()
     home.cli("stop")
