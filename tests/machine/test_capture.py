@@ -1,6 +1,7 @@
 """Captures are laid over the memory that the machine was restored from, and the result has to be the machine."""
 
 import asyncio
+import ctypes
 import hashlib
 import os
 import shutil
@@ -11,12 +12,15 @@ from dataclasses import replace
 import pytest
 
 from podbay import ServiceUnavailable, wire
+from podbay.linux import libc, sync_path
 from podbay.machine import pages, tracker
 from podbay.machine.cell import Cell
 from podbay.machine.disk import copy_sparse
 from podbay.machine.driver import MIB, Shape
 from podbay.machine.vm import Vm
 from tests.machine.test_vm import run, start
+
+PROCESS_MADVISE, PAGE_OUT = 440, 21
 
 
 class Copy:
@@ -90,6 +94,27 @@ async def test_a_host_whose_kernel_cannot_track_writes_captures_all_the_same(vm,
         await copy.update()
     async with copy.restored() as child:
         assert await run(child, "cksum /dev/shm/*") == expected
+
+
+async def test_a_page_that_the_host_has_evicted_is_captured_when_it_is_written(origin, tmp_path):
+    # The kernel evicts on request only what no other process maps, so this VM gets a memory file of its own.
+    (saved := tmp_path / "saved").mkdir()
+    for name in ("memory", "state", "disk"):
+        copy_sparse(origin.saved / name, saved / name)
+    sync_path(saved / "memory")
+    vm = await Vm.restore(origin.driver, tmp_path, origin.blueprint, saved)
+    try:
+        copy, pid = Copy(vm, origin), vm.machine.cell.pid
+        await run(vm, "python3 -c 1")
+        await copy.update()
+        span = (ctypes.c_size_t * 2)(*pages._mappings(pid)[0][1:])
+        handle = os.pidfd_open(pid)
+        assert libc.syscall(PROCESS_MADVISE, handle, span, 1, PAGE_OUT, 0) == span[1]
+        os.close(handle)
+        await run(vm, "echo 3 > /proc/sys/vm/drop_caches; head -c 50M /dev/urandom > /dev/shm/noise")
+        await copy.update()
+    finally:
+        await vm.destroy()
 
 
 async def test_everything_makes_up_for_a_capture_that_was_lost(vm, origin, copy):

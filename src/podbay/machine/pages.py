@@ -63,7 +63,7 @@ def start_tracking(pid: int) -> None:
         if tracker.attach(pid, (each[1:] for each in mappings), stack):
             pagemap = stack.enter_context(open(f"/proc/{pid}/pagemap", "rb", 0)).fileno()
             for _, address, length in mappings:
-                list(tracker.take(pagemap, address, length, everything=True))
+                list(tracker.take(pagemap, address, length, everything=True, exact=False))
 
 
 def written(pid: int, folder: Path) -> Changes:
@@ -80,7 +80,7 @@ class Harvest(ExitStack):
         super().__init__()
         self._mappings = _mappings(pid)
         self._taken = bytearray(sum(each.length for each in self._mappings) // _PAGE)
-        self._everything = everything
+        self._everything, self._is_first = everything, True
         with ExitStack() as stack:
             self._pagemap = stack.enter_context(open(f"/proc/{pid}/pagemap", "rb", 0)).fileno()
             self._memory = stack.enter_context(open(f"/proc/{pid}/mem", "rb", 0)).fileno()
@@ -107,12 +107,12 @@ class Harvest(ExitStack):
                 self._taken[first : first + pages] = b"\1" * pages
                 self._copy_run(start, first * _PAGE, end - start)
                 count += pages
-        self._everything = False
+        self._everything = self._is_first = False
         return count
 
     def _choose(self, address: int, length: int) -> Iterator[tuple[int, int]]:
         if self.is_tracked:
-            return tracker.take(self._pagemap, address, length, everything=self._everything)
+            return tracker.take(self._pagemap, address, length, everything=self._everything, exact=self._is_first)
         entries = os.pread(self._pagemap, length // _PAGE * _ENTRY, address // _PAGE * _ENTRY)
         chosen = entries[_ENTRY - 1 :: _ENTRY].translate(_PRIVATE)
         if len(chosen) * _PAGE != length:

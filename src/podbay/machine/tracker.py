@@ -40,15 +40,19 @@ def attach(pid: int, ranges: Iterable[tuple[int, int]], stack: ExitStack) -> boo
     return False
 
 
-def take(pagemap: int, address: int, length: int, *, everything: bool) -> Iterator[tuple[int, int]]:
-    """The start and end of each run of anonymous pages that were written, which are protected in the same step."""
+def take(pagemap: int, address: int, length: int, *, everything: bool, exact: bool) -> Iterator[tuple[int, int]]:
+    """The start and end of each run of pages that were written, which are protected in the same step.
+
+    A page of the file that was first read since the last call also counts, unless `exact` is set. Telling the two apart
+    makes the kernel look up every page that is mapped, which can take 40 ms for each GiB.
+    """
     regions, end = array("Q", bytes(_REGIONS * 24)), address + length
-    # Of the kinds in the mask, a page has to be all but those that are inverted, and it has to be present or swapped.
-    kinds = (_OF_FILE, _OF_FILE | (0 if everything else _WRITTEN), _PRESENT | _SWAPPED, 0)
+    # No kind is inverted; the kind that a page has to be; those that it has to be one of; and those to report.
+    kinds = (0, 0 if everything else _WRITTEN, _PRESENT | _SWAPPED, _OF_FILE if exact else 0)
     while address < end:
         scan = array("Q", (96, _PROTECT_MATCHING, address, end, 0, regions.buffer_info()[0], _REGIONS, 0, *kinds))
         count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, scan)
-        yield from zip(regions[: 3 * count : 3], regions[1 : 3 * count : 3], strict=True)
+        yield from ((regions[at], regions[at + 1]) for at in range(0, 3 * count, 3) if not regions[at + 2])
         address = scan[4]
 
 
